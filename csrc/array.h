@@ -1,0 +1,115 @@
+// Views of the caller's tensors, and scratch memory.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <new>
+#include <stdexcept>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+#include "simd.h"
+
+namespace fastops {
+
+inline void require(bool holds, const char* what) {
+  if (!holds) throw std::invalid_argument(what);
+}
+
+constexpr int MAX_RANK = 8;
+
+// A strided, non-empty tensor of float32 or bfloat16. Strides count elements.
+struct Array {
+  void* data = nullptr;
+  bool is_bfloat16 = false;
+  int rank = 0;
+  std::array<Index, MAX_RANK> size{}, stride{};
+
+  float* floats() const { return static_cast<float*>(data); }
+  Index item_bytes() const { return is_bfloat16 ? 2 : 4; }
+
+  // Calls `use` with a pointer, of the element type, to the element at `offset`.
+  template <class Use>
+  INLINE void typed(Index offset, Use use) const {
+    if (is_bfloat16) use(static_cast<BFloat16*>(data) + offset);
+    else use(floats() + offset);
+  }
+
+  bool has_shape(std::initializer_list<Index> shape) const {
+    return rank == int(shape.size()) && std::equal(shape.begin(), shape.end(), size.begin());
+  }
+
+  Index count() const {
+    Index total = 1;
+    for (int axis = 0; axis < rank; ++axis) total *= size[axis];
+    return total;
+  }
+
+  // Whether the axes from `first` on form one run of memory.
+  bool contiguous_from(int first) const {
+    Index run = 1;
+    for (int axis = rank - 1; axis >= first; run *= size[axis--])
+      if (size[axis] > 1 && stride[axis] != run) return false;
+    return true;
+  }
+
+  bool is_floats(std::initializer_list<Index> shape) const {
+    return !is_bfloat16 && has_shape(shape);
+  }
+
+  bool is_packed_floats(std::initializer_list<Index> shape) const {
+    return is_floats(shape) && contiguous_from(0);
+  }
+};
+
+// Faulting in a fresh volume 4 kB at a time can take ten times as long as computing it.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Index bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::uintptr_t PAGE = 2 << 20;
+  const auto start = reinterpret_cast<std::uintptr_t>(data);
+  const std::uintptr_t first = (start + PAGE - 1) / PAGE * PAGE, end = (start + bytes) / PAGE * PAGE;
+  if (end > first + PAGE) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+}
+
+// For an output that fills its allocation, in whatever order of axes.
+inline void prefer_huge_pages(const Array& output) {
+  prefer_huge_pages(output.data, output.count() * output.item_bytes());
+}
+
+// Uninitialised floats on a cache line boundary.
+class Scratch {
+ public:
+  explicit Scratch(Index count)
+      : data_(static_cast<float*>(::operator new(count * sizeof(float), LINE))) {
+    prefer_huge_pages(data_.get(), count * sizeof(float));
+  }
+
+  static Scratch zeros(Index count) {
+    Scratch scratch(count);
+    std::fill_n(scratch.data_.get(), count, 0.f);
+    return scratch;
+  }
+
+  operator float*() const { return data_.get(); }
+
+ private:
+  static constexpr std::align_val_t LINE{64};
+  struct Free {
+    void operator()(float* data) const { ::operator delete(data, LINE); }
+  };
+  std::unique_ptr<float, Free> data_;
+};
+
+// Copies `count` elements, converting between float32 and bfloat16.
+template <class From, class To>
+INLINE void copy_run(const From* from, Index from_step, To* to, Index to_step, Index count) {
+  if (from_step == 1 && to_step == 1 && count >= LANES)
+    each_vector(count, [&](Index i) { store(to + i, load(from + i)); });
+  else
+    for (Index i = 0; i < count; ++i) write(to + i * to_step, read(from + i * from_step));
+}
+
+}  // namespace fastops

@@ -1,0 +1,43 @@
+// The transform along one axis: projection onto cosines 0..k and sines 1..k, and its transpose.
+//
+// Samples n and size - n meet the same cosine and opposite sines, so adding and subtracting them
+// first halves the product. On an even size, n and size / 2 - n pair up too, with a sign that
+// alternates with the frequency, which halves it again.
+#pragma once
+
+#include "array.h"
+#include "multiply.h"
+
+namespace fastops {
+
+class Axis {
+ public:
+  Index size, modes, waves;  // waves = 2 * modes + 1
+
+  explicit Axis(const Array& basis);
+
+  // Floats of scratch that `analyse` and `synthesise` need for this many columns.
+  Index scratch_size(Index columns) const { return (parts_ * folded_ + 1) * padded(columns); }
+  Index analysis_steps(Index columns) const;
+  Index synthesis_steps(Index columns) const;
+
+  // (size, columns) to (waves, columns), for columns >= LANES. Rows of samples are touched only
+  // up to `columns`; rows of amplitudes are padded to whole vectors.
+  void analyse(Rows samples, Rows amplitudes, Index columns, float* scratch, Lookahead&) const;
+  void synthesise(Rows amplitudes, Rows samples, Index columns, float* scratch, Lookahead&) const;
+
+ private:
+  // The waves that share one symmetry: rows first, first + step, ... of the basis.
+  struct Part {
+    Index first, step, count;
+  };
+
+  // The rows that fold onto row n. Where two of them are the same row, `spare` stands in for one.
+  std::array<float*, 4> mirrors(Rows samples, Index n, float* spare) const;
+
+  const float* basis_;
+  Index parts_, folded_;
+  std::array<Part, 4> part_;
+};
+
+}  // namespace fastops

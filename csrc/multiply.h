@@ -1,0 +1,125 @@
+// The register-tiled matrix product on which every kernel is built.
+#pragma once
+
+#include "simd.h"
+
+namespace fastops {
+
+constexpr int TILE_VECTORS = 3;
+constexpr int PANEL = TILE_VECTORS * LANES;
+
+// The most rows whose sums fit in registers beside the operands.
+constexpr int tile_rows(int vectors) { return std::min(8, REGISTERS * 3 / 4 / vectors); }
+
+// The left factor, read one number at a time: (i, p) is at data[i * row + p * step].
+struct Scalars {
+  const float* data;
+  Index row, step;
+};
+
+// A matrix used a vector at a time: (i, j) is at data[i * row + j].
+struct Rows {
+  float* data;
+  Index row;
+  float* operator[](Index i) const { return data + i * row; }
+};
+
+// Ways to finish a product. Each is handed the vector of sums at (i, j).
+struct Assign {
+  Rows to;
+  INLINE void operator()(Index i, Index j, Vec sum) const { store(to[i] + j, sum); }
+};
+
+struct Accumulate {
+  Rows to;
+  INLINE void operator()(Index i, Index j, Vec sum) const {
+    store(to[i] + j, load(to[i] + j) + sum);
+  }
+};
+
+// Pulls the memory that will be needed next into cache, a little at each step of a product, so
+// that waiting for it overlaps with arithmetic. Prefetching never faults, whatever the address.
+struct Lookahead {
+  std::uintptr_t address = 0;
+  Index pace = 0;  // bytes a step
+
+  Lookahead() = default;
+  Lookahead(const void* start, Index bytes, Index steps)
+      : address(reinterpret_cast<std::uintptr_t>(start)),
+        pace(std::min<Index>(64, ceil_div(bytes, std::max<Index>(steps, 1)))) {}
+
+  INLINE void step() {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    address += pace;
+  }
+};
+
+struct NoLookahead {
+  INLINE void step() {}
+};
+
+// About how many steps a product of this size takes, for pacing a Lookahead.
+constexpr Index product_steps(Index rows, Index columns, Index depth) {
+  return ceil_div(rows * padded(columns), tile_rows(TILE_VECTORS) * PANEL) * depth;
+}
+
+namespace detail {
+
+template <int ROWS, int VECTORS, class Finish, class Ahead>
+INLINE void tile(Index rows, Index i, Index j, Index depth, Scalars a, Rows b, Finish& finish,
+                 Ahead& ahead) {
+  if constexpr (ROWS > 1)
+    if (rows < ROWS) return tile<ROWS - 1, VECTORS>(rows, i, j, depth, a, b, finish, ahead);
+  Vec sums[ROWS][VECTORS];
+  UNROLL for (int r = 0; r < ROWS; ++r)
+    UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vec{};
+  const float *left = a.data + i * a.row, *right = b.data + j;
+  for (Index p = depth; p > 0; --p, left += a.step, right += b.row) {
+    ahead.step();
+    Vec across[VECTORS];
+    UNROLL for (int v = 0; v < VECTORS; ++v) across[v] = load(right + v * LANES);
+    UNROLL for (int r = 0; r < ROWS; ++r) {
+      const Vec factor = splat(left[r * a.row]);
+      UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = fma(factor, across[v], sums[r][v]);
+    }
+  }
+  UNROLL for (int r = 0; r < ROWS; ++r)
+    UNROLL for (int v = 0; v < VECTORS; ++v) finish(i + r, j + v * LANES, sums[r][v]);
+}
+
+template <int VECTORS, class Finish, class Ahead>
+__attribute__((noinline)) void panel(Index rows, Index j, Index depth, const Scalars& left,
+                                     const Rows& right, const Finish& finisher, Ahead& lookahead) {
+  constexpr int MOST = tile_rows(VECTORS);
+  const Scalars a = left;  // local copies stay in registers
+  const Rows b = right;
+  Finish finish = finisher;
+  Ahead ahead = lookahead;
+  for (Index i = 0; i < rows;) {
+    // The last two tiles share their rows evenly: a thin one would wait on its own sums.
+    const Index rest = rows - i;
+    const Index count = rest >= 2 * MOST ? MOST : rest > MOST ? (rest + 1) / 2 : rest;
+    tile<MOST, VECTORS>(count, i, j, depth, a, b, finish, ahead);
+    i += count;
+  }
+  lookahead = ahead;
+}
+
+}  // namespace detail
+
+// Calls finish(i, j, sum over p of a(i, p) * b[p][j ...]) for each row and each vector of columns.
+// The rows of b must be readable up to padded(columns).
+template <class Finish, class Ahead = NoLookahead>
+void multiply(Index rows, Index columns, Index depth, const Scalars& a, const Rows& b,
+              const Finish& finish, Ahead&& ahead = {}) {
+  for (Index j = 0, rest = ceil_div(columns, LANES); rest > 0;) {
+    const Index vectors = rest == 4 ? 2 : std::min<Index>(rest, TILE_VECTORS);
+    if (vectors == 3) detail::panel<3>(rows, j, depth, a, b, finish, ahead);
+    else if (vectors == 2) detail::panel<2>(rows, j, depth, a, b, finish, ahead);
+    else detail::panel<1>(rows, j, depth, a, b, finish, ahead);
+    j += vectors * LANES;
+    rest -= vectors;
+  }
+}
+
+}  // namespace fastops

@@ -1,0 +1,146 @@
+// One vector type for every instruction set. Only this file knows which one is being compiled.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+namespace fastops {
+
+using Index = std::int64_t;
+
+// FASTOPS_WIDE gives AVX-512's vector width and tile shapes to processors without it, for tests.
+#if defined(__AVX512F__) || defined(FASTOPS_WIDE)
+constexpr int LANES = 16, REGISTERS = 32;
+#elif defined(__AVX2__)
+constexpr int LANES = 8, REGISTERS = 16;
+#elif defined(__aarch64__)
+constexpr int LANES = 4, REGISTERS = 32;
+#else
+constexpr int LANES = 4, REGISTERS = 16;
+#endif
+
+using Vec = float __attribute__((vector_size(4 * LANES)));
+using Bits = std::uint32_t __attribute__((vector_size(4 * LANES)));
+using HalfBits = std::uint16_t __attribute__((vector_size(2 * LANES)));
+
+enum class BFloat16 : std::uint16_t {};
+
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+constexpr Index padded(Index floats) { return ceil_div(floats, LANES) * LANES; }
+
+INLINE Vec splat(float x) { return x - Vec{}; }
+
+// Unaligned, but still of float type: unlike memcpy, a store cannot alias pointers and sizes.
+typedef float LooseVec __attribute__((vector_size(4 * LANES), aligned(4)));
+INLINE Vec load(const float* from) { return *reinterpret_cast<const LooseVec*>(from); }
+INLINE void store(float* to, Vec x) { *reinterpret_cast<LooseVec*>(to) = x; }
+
+// To nearest, ties to even. A NaN is kept from carrying into the sign.
+template <class Word, class Real>
+INLINE Word round_to_bfloat16(Real x) {
+  Word bits;
+  std::memcpy(&bits, &x, sizeof bits);
+  return (x == x ? bits + 0x7FFFu + (bits >> 16 & 1u) : bits | 0x400000u) >> 16;
+}
+
+INLINE Vec load(const BFloat16* from) {
+  HalfBits half;
+  std::memcpy(&half, from, sizeof half);
+#if defined(__AVX2__) && !defined(__AVX512F__) && !defined(FASTOPS_WIDE)
+  return Vec(Bits(_mm256_cvtepu16_epi32(__m128i(half))) << 16);  // GCC would convert in halves
+#else
+  return Vec(__builtin_convertvector(half, Bits) << 16);
+#endif
+}
+
+INLINE void store(BFloat16* to, Vec x) {
+  const HalfBits half = __builtin_convertvector(round_to_bfloat16<Bits>(x), HalfBits);
+  std::memcpy(to, &half, sizeof half);
+}
+
+INLINE float read(const float* from) { return *from; }
+INLINE void write(float* to, float x) { *to = x; }
+INLINE void write(BFloat16* to, float x) { *to = BFloat16(round_to_bfloat16<std::uint32_t>(x)); }
+INLINE float read(const BFloat16* from) {
+  const std::uint32_t bits = std::uint32_t(*from) << 16;
+  float x;
+  std::memcpy(&x, &bits, sizeof x);
+  return x;
+}
+
+// a * b + c. Spelled out because some compilers decline to fuse a chain of accumulations.
+INLINE Vec fma(Vec a, Vec b, Vec c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__) && !defined(FASTOPS_WIDE)
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+// The larger of the two, or `floor` where x is NaN.
+INLINE Vec at_least(Vec x, Vec floor) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_max_ps(0xFFFF, x, floor);
+#elif defined(__AVX2__) && !defined(FASTOPS_WIDE)
+  return _mm256_max_ps(x, floor);
+#else
+  return x > floor ? x : floor;
+#endif
+}
+
+// Visits [0, count) a vector at a time, for count >= LANES. The last vector overlaps the one
+// before it instead of being masked, so `visit` must give the same result when repeated.
+template <class Visit>
+INLINE void each_vector(Index count, Visit visit) {
+  for (Index i = 0; i < count - LANES; i += LANES) visit(i);
+  visit(count - LANES);
+}
+
+// to[j][i] = from[i][j] on a square of side SQUARE, which divides LANES.
+#ifdef __AVX2__
+constexpr int SQUARE = 8;
+INLINE void transpose_square(const float* from, Index from_row, float* to, Index to_row) {
+  UNROLL for (int half = 0; half < 8; half += 4) {
+    __m256 r[4];
+    UNROLL for (int i = 0; i < 4; ++i) {
+      const float* row = from + i * from_row + half;
+      r[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(row)),
+                                  _mm_loadu_ps(row + 4 * from_row), 1);
+    }
+    const __m256 a = _mm256_unpacklo_ps(r[0], r[1]), b = _mm256_unpackhi_ps(r[0], r[1]);
+    const __m256 c = _mm256_unpacklo_ps(r[2], r[3]), d = _mm256_unpackhi_ps(r[2], r[3]);
+    _mm256_storeu_ps(to + (half + 0) * to_row, _mm256_shuffle_ps(a, c, 0x44));
+    _mm256_storeu_ps(to + (half + 1) * to_row, _mm256_shuffle_ps(a, c, 0xEE));
+    _mm256_storeu_ps(to + (half + 2) * to_row, _mm256_shuffle_ps(b, d, 0x44));
+    _mm256_storeu_ps(to + (half + 3) * to_row, _mm256_shuffle_ps(b, d, 0xEE));
+  }
+}
+#else
+constexpr int SQUARE = 4;
+INLINE void transpose_square(const float* __restrict from, Index from_row, float* __restrict to,
+                             Index to_row) {
+  UNROLL for (int j = 0; j < SQUARE; ++j)
+    UNROLL for (int i = 0; i < SQUARE; ++i) to[j * to_row + i] = from[i * from_row + j];
+}
+#endif
+
+// Transposes whole squares: both buffers must be padded to them.
+inline void transpose(const float* from, Index from_row, float* to, Index to_row, Index rows,
+                      Index columns) {
+  for (Index i = 0; i < rows; i += SQUARE)
+    for (Index j = 0; j < columns; j += SQUARE)
+      transpose_square(from + i * from_row + j, from_row, to + j * to_row + i, to_row);
+}
+
+}  // namespace fastops

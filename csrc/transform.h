@@ -1,0 +1,71 @@
+// The truncated 3D Hartley transform in two halves, which fused kernels use separately:
+//
+//   volume  <-- PlaneTransform -->  sheets  <-- DepthTransform -->  spectrum
+//
+// A sheet holds one (height, width) plane's amplitudes, as (width waves, padded height waves).
+#pragma once
+
+#include "axis.h"
+#include "parallel.h"
+
+namespace fastops {
+
+using Bases = std::array<Array, 3>;
+
+struct Geometry {
+  Axis depth, height, width;
+  Index sheet_row, sheet_size, volume_sheets;  // in floats
+
+  explicit Geometry(const Bases& bases)
+      : depth(bases[0]), height(bases[1]), width(bases[2]), sheet_row(padded(height.waves)),
+        sheet_size(width.waves * sheet_row), volume_sheets(depth.size * sheet_size) {}
+
+  // (batch, channels, depth, height, width)
+  void check_volume(const Array& volume) const;
+  // (batch, channels, then for each axis: groups, frequencies in a group)
+  void check_spectrum(const Array& spectrum, const Array& volume) const;
+};
+
+// One thread's transform of planes.
+class PlaneTransform {
+ public:
+  explicit PlaneTransform(const Geometry&);
+
+  // A plane's rows must hold at least LANES floats. `next` is memory to fetch meanwhile.
+  void analyse(Rows plane, float* sheet, const void* next, Index next_bytes);
+  void synthesise(float* sheet, Rows plane, const void* next, Index next_bytes);
+
+  // The same on the plane at `offset` of a volume with any strides and element type.
+  void analyse(const Array& volume, Index offset, float* sheet);
+  void synthesise(float* sheet, const Array& volume, Index offset);
+
+ private:
+  bool usable_in_place(const Array& volume) const;
+
+  const Geometry& g_;
+  Index columns_, row_;
+  Scratch folded_, by_height_, by_width_, staged_;
+};
+
+// Joins the sheets of whole volumes into spectra, or splits spectra into sheets. Volumes are
+// numbered batch * channels + channel, and `sheets` holds `count` of them from `first` on.
+class DepthTransform {
+ public:
+  DepthTransform(const Geometry&, Index most_volumes, int threads);
+
+  void analyse(float* sheets, const Array& spectrum, Index first, Index count, float scale);
+  void synthesise(const Array& spectrum, float* sheets, Index first, Index count, float scale);
+
+ private:
+  template <class Visit>
+  void each_strip(float* sheets, Index count, Visit);
+  template <class Visit>
+  void each_frequency(const Array& spectrum, Index first, Index count, Visit);
+
+  const Geometry& g_;
+  int threads_;
+  Scratch amplitudes_;  // (volumes, depth waves, sheet)
+  std::vector<Scratch> folded_;
+};
+
+}  // namespace fastops

@@ -1,0 +1,1 @@
+"""SELU attention, and the layer that applies it to groups of frequencies."""

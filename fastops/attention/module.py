@@ -1,0 +1,83 @@
+"""Multi-head attention between groups of frequencies."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..checks import Triple, check_positive, triple
+from ..hartley.module import Device, SpectralLayer, glorot_
+from .op import selu_attention
+
+
+class HartleyMHA3d(SpectralLayer):
+    """Self-attention over a volume's lowest frequencies (the paper's equations 5 and 6).
+
+    Each block of `group` neighbouring frequencies is one token. `out_channels` and `head_dim`,
+    the width of one frequency in one head, default to `channels`. The input is
+    `(batch, channels, D, H, W)` of any size that holds the modes, and the output has that size.
+    """
+
+    group: Triple
+
+    def __init__(
+        self,
+        channels: int,
+        modes: int | Sequence[int] = (14, 14, 10),
+        heads: int = 4,
+        group: int | Sequence[int] = 2,
+        *,
+        out_channels: int | None = None,
+        head_dim: int | None = None,
+        norm: str = "forward",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        head_dim = channels if head_dim is None else head_dim
+        check_positive(channels=channels, heads=heads, head_dim=head_dim)
+        super().__init__(channels, channels if out_channels is None else out_channels, modes, norm)
+        self.heads, self.head_dim, self.group = heads, head_dim, triple("group", group)
+        if any(2 * k % g for k, g in zip(self.modes, self.group, strict=True)):
+            raise ValueError(
+                f"group {self.group} must divide the spectrum's size "
+                f"{tuple(2 * k for k in self.modes)}, twice the modes; 1 and 2 always do"
+            )
+        width = heads * self.head_dim
+        self.qkv_weight = nn.Parameter(torch.empty(3 * width, channels, device=device, dtype=dtype))
+        self.out_weight = nn.Parameter(self.qkv_weight.new_empty(self.out_channels, width))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        width = self.heads * self.head_dim
+        glorot_(self.qkv_weight, self.in_channels, width)
+        glorot_(self.out_weight, width, self.out_channels)
+
+    def mix(self, spectrum: Tensor) -> Tensor:
+        batch, *grid, channels = spectrum.shape
+        tokens, members = math.prod(grid[:3]), math.prod(grid[3:])
+        scale = (members * self.head_dim) ** -0.5
+        rows = spectrum.reshape(batch, 1, tokens * members, channels)
+        to_q, to_k, to_v = self.qkv_weight.to(rows.dtype).reshape(3, self.heads, -1, channels)
+        to_out = self.out_weight.to(rows.dtype).T.unflatten(0, (self.heads, -1))
+
+        def as_tokens(x: Tensor) -> Tensor:
+            return x.reshape(batch, x.shape[1], x.shape[2] // members, members * x.shape[3])
+
+        if self.head_dim >= channels:
+            # Moving the key projection onto the queries and the value projection onto the output
+            # leaves the spectrum itself as the keys and values of one head with more queries.
+            q = (rows @ (to_q.mT @ to_k)).flatten(1, 2)[:, None]
+            k, v, to_out = rows, rows, to_v.mT @ to_out
+        else:
+            q, k, v = rows @ to_q.mT, rows @ to_k.mT, rows @ to_v.mT
+        attended = selu_attention(as_tokens(q), as_tokens(k), as_tokens(v), scale)
+        by_head = attended.reshape(batch, self.heads, tokens * members, v.shape[3])
+        return (by_head @ to_out).sum(1).reshape(batch, *grid, self.out_channels)
+
+    def _any_weight(self) -> Tensor:
+        return self.qkv_weight
+
+    def extra_repr(self) -> str:
+        options = f"heads={self.heads}, head_dim={self.head_dim}, group={self.group}"
+        return f"{super().extra_repr()}, {options}"

@@ -1,0 +1,116 @@
+"""`selu_attention`: checks, operators and gradients."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..backend import choose, launchers
+from ..checks import check_floating, check_same_device
+from ..precision import autocast_dtype, function_dtype, without_autocast, working_dtype
+from ..registration import register
+from . import reference
+
+
+def selu_attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) -> Tensor:
+    """SELU(scale q k^T) v on `(batch, heads, tokens, features)`, without storing the scores.
+
+    `scale` defaults to 1 / sqrt(features). Queries and keys may differ in number, and values in
+    width. As in `scaled_dot_product_attention`, the leading axes broadcast.
+    """
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
+        check_floating(name, tensor)
+    dtype = function_dtype(q)
+    if autocast_dtype(q) is not None and not q.dtype == k.dtype == v.dtype:
+        q, k, v = (each.to(working_dtype(each)) for each in (q, k, v))
+    leading = _check(q, k, v)
+    scale = max(q.shape[-1], 1) ** -0.5 if scale is None else _number(scale)
+    if (backend := choose(q)) == "reference":
+        with without_autocast(q):
+            q, k, v = (each.to(working_dtype(each)) for each in (q, k, v))
+            return reference.attention(q, k, v, scale).to(dtype)
+    q, k, v = (_four_axes(each.expand(*leading, -1, -1)) for each in (q, k, v))
+    out = _attention(q, k, v, scale, backend)
+    return out.reshape(*leading, *out.shape[2:]).to(dtype)
+
+
+def _number(scale: float) -> float:
+    if isinstance(scale, Tensor):
+        raise TypeError("scale must be a number; to learn it, multiply q by it and pass scale=1")
+    return float(scale)
+
+
+def _four_axes(x: Tensor) -> Tensor:
+    return x[(None,) * (4 - x.ndim)] if x.ndim <= 4 else x.flatten(0, -4)
+
+
+def _check(q: Tensor, k: Tensor, v: Tensor) -> torch.Size:
+    """Return the leading axes that the three broadcast to."""
+    check_same_device(q=q, k=k, v=v)
+    if not q.dtype == k.dtype == v.dtype:
+        raise TypeError(
+            f"q, k and v are {q.dtype}, {k.dtype} and {v.dtype}; give them one type with .to(dtype)"
+        )
+    if min(q.ndim, k.ndim, v.ndim) < 2:
+        problem = "each must be (batch, heads, tokens, features)"
+    elif q.shape[-1] != k.shape[-1]:
+        problem = "q and k need the same number of features, on the last axis"
+    elif k.shape[-2] != v.shape[-2]:
+        problem = "k and v need the same number of tokens, on the last axis but one"
+    elif q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
+        return q.shape[:-2]
+    else:
+        try:
+            return torch.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
+        except RuntimeError:
+            problem = "their batch sizes and head counts must be equal or 1"
+    shapes = tuple(q.shape), tuple(k.shape), tuple(v.shape)
+    raise ValueError(f"q, k and v have shapes {shapes}, but {problem}")
+
+
+def _empty_output(q: Tensor, k: Tensor, v: Tensor, scale: float, backend: str) -> Tensor:
+    _check(q, k, v)
+    if not (q.ndim == 4 and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]):
+        raise ValueError("the operator takes four axes, already broadcast: call selu_attention")
+    return q.new_empty((*q.shape[:3], v.shape[3]), dtype=torch.float32)
+
+
+def _selu_attention(q: Tensor, k: Tensor, v: Tensor, scale: float, backend: str) -> Tensor:
+    out = _empty_output(q, k, v, scale, backend)
+    if not (q.numel() and v.numel()):
+        return out.zero_()
+    launchers("attention", backend).attention(q, k, v, scale, out)
+    return out
+
+
+def _context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.options = inputs[3:]
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return *_attention_backward(*ctx.saved_tensors, grad, *ctx.options), None, None
+
+
+def _empty_gradients(
+    q: Tensor, k: Tensor, v: Tensor, grad: Tensor, scale: float, backend: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    if grad.shape != (*_check(q, k, v), q.shape[2], v.shape[3]) or grad.dtype != torch.float32:
+        raise ValueError("the gradient must have the output's shape and type")
+    return grad.new_empty(q.shape), grad.new_empty(k.shape), grad.new_empty(v.shape)
+
+
+def _selu_attention_backward(
+    q: Tensor, k: Tensor, v: Tensor, grad: Tensor, scale: float, backend: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    grads = _empty_gradients(q, k, v, grad, scale, backend)
+    if q.numel() and v.numel():
+        launchers("attention", backend).attention_backward(q, k, v, grad, scale, grads)
+    else:
+        for each in grads:
+            each.zero_()
+    return grads
+
+
+_attention = register(_selu_attention, _empty_output, _context, _backward)
+_attention_backward = register(_selu_attention_backward, _empty_gradients)

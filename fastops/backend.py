@@ -1,0 +1,92 @@
+"""The one place that decides whether a call runs in PyTorch, C++ or Triton."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from . import native
+
+BACKENDS = ("reference", "cpu", "triton")
+_HAS_TRITON = find_spec("triton") is not None
+
+
+class _Forced(threading.local):
+    def __init__(self) -> None:
+        self.name: str | None = None
+
+
+_forced = _Forced()
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Run this thread's calls on "reference", "cpu" or "triton", or raise where that cannot be.
+
+    A backward pass uses the backend of its forward pass, wherever it is called from.
+    """
+    if name not in BACKENDS:
+        raise ValueError(f"unknown backend {name!r}: use one of {', '.join(BACKENDS)}")
+    previous, _forced.name = _forced.name, name
+    try:
+        yield
+    finally:
+        _forced.name = previous
+
+
+def choose(tensor: Tensor) -> str:
+    """The backend for a call on this tensor. torch.compile traces through this."""
+    device, double = tensor.device, tensor.dtype == torch.float64
+    if (forced := _forced.name) is not None:
+        if obstacle := _obstacle(forced, device, double):
+            raise RuntimeError(f"the {forced!r} backend cannot run: {obstacle}")
+        return forced
+    name = {"cpu": "cpu", "cuda": "triton"}.get(device.type)
+    if name is None or double or torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
+        return "reference"
+    if obstacle := _obstacle(name, device, double):
+        if not torch.compiler.is_compiling():
+            _warn_once(f"fastops is running its slower PyTorch path: {obstacle}")
+        return "reference"
+    return name
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+def _obstacle(name: str, device: torch.device, double: bool) -> str | None:
+    if name == "reference":
+        return None
+    if double:
+        return "only the 'reference' backend takes float64; convert the input with .float()"
+    if name == "cpu":
+        if device.type != "cpu":
+            return f"the input is on {device}; move it with .cpu()"
+        if not native.VARIANTS:
+            return "the C++ kernels were not built; install g++ or clang++, then reinstall fastops"
+        return None
+    if not _HAS_TRITON:
+        return "Triton is not installed; it comes with CUDA builds of torch on Linux"
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        return None
+    if device.type != "cuda":
+        return f"the input is on {device}; move it with .cuda(), or set TRITON_INTERPRET=1"
+    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+        return "the Triton kernels need an NVIDIA card of compute capability 8.0 or later"
+    return None
+
+
+@cache
+def launchers(op: str, backend: str) -> ModuleType:
+    """The module that runs `op` on `backend`. Triton is imported only when it is first needed."""
+    return import_module(f"fastops.{op}.{'gpu' if backend == 'triton' else backend}")

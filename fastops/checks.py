@@ -1,0 +1,69 @@
+"""Argument checks that all ops share. Each message says what to change."""
+
+from collections.abc import Sequence
+from numbers import Integral
+
+import torch
+from torch import Tensor
+
+from .precision import autocast_dtype
+
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+Triple = tuple[int, int, int]
+
+
+def check_floating(name: str, tensor: Tensor) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(
+            f"{name} must be a tensor, not {type(tensor).__name__}; use torch.as_tensor({name})"
+        )
+    if tensor.dtype not in FLOATS:
+        raise TypeError(
+            f"{name} must be float32, float64, float16 or bfloat16, not {tensor.dtype}; "
+            "convert it with .float()"
+        )
+    if tensor.layout != torch.strided:
+        raise TypeError(f"{name} must be dense, not {tensor.layout}; convert it with .to_dense()")
+
+
+def check_same_device(**tensors: Tensor) -> None:
+    first = next(iter(tensors.values()))
+    if any(tensor.device != first.device for tensor in tensors.values()):
+        places = ", ".join(f"{name} on {tensor.device}" for name, tensor in tensors.items())
+        raise ValueError(f"found {places}; move them to one device with .to(device)")
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, (Integral, torch.SymInt)) and not isinstance(value, bool)
+
+
+def check_positive(**counts: int) -> None:
+    for name, count in counts.items():
+        if not _is_count(count) or count < 1:
+            raise ValueError(f"{name} must be a positive integer, not {count!r}")
+
+
+def triple(name: str, value: int | Sequence[int]) -> Triple:
+    """One positive integer for each axis; a single one serves all three."""
+    values = tuple(value) if hasattr(value, "__len__") else (value,) * 3  # type: ignore[arg-type]
+    if len(values) != 3 or not all(_is_count(each) and each >= 1 for each in values):
+        raise ValueError(f"{name} must be a positive integer or three of them, not {value!r}")
+    d, h, w = (each if isinstance(each, (int, torch.SymInt)) else int(each) for each in values)
+    return d, h, w
+
+
+def check_layer_input(x: Tensor, channels: int, weight: Tensor) -> None:
+    """Check a volume against the layer that owns `weight`."""
+    check_floating("the input", x)
+    if x.ndim not in (4, 5) or x.shape[-4] != channels:
+        raise ValueError(
+            f"expected (batch, {channels}, depth, height, width), with or without the batch, but "
+            f"got {tuple(x.shape)}; reshape the input or build the layer for its channel count"
+        )
+    check_same_device(input=x, weights=weight)
+    mixable = torch.float64 not in (x.dtype, weight.dtype) and autocast_dtype(x) is not None
+    if x.dtype != weight.dtype and not mixable:
+        raise TypeError(
+            f"the input is {x.dtype} but the weights are {weight.dtype}; convert one with .to(dtype)"
+        )

@@ -1,0 +1,33 @@
+"""Tables of cosines and sines."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+
+def waves(frequencies: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Cosines and sines as (frequencies, size) in float64, with the angles reduced exactly."""
+    steps = frequencies[:, None] * torch.arange(size, device=frequencies.device) % size
+    angles = steps.double() * (2 * math.pi) / size
+    return angles.cos(), angles.sin()
+
+
+@lru_cache(maxsize=256)
+def _real_basis(size: int, modes: int, device: torch.device) -> Tensor:
+    cosines, sines = waves(torch.arange(modes + 1, device="cpu"), size)
+    return torch.cat([cosines, sines[1:]]).to(device, torch.float32)
+
+
+# A CUDA graph replays with the addresses that it captured, so these must outlive the cache.
+_captured: set[Tensor] = set()
+
+
+def real_bases(shape: Sequence[int], modes: Sequence[int], device: torch.device) -> list[Tensor]:
+    """For each axis, the kernels' (2k + 1, size) table: cosines of 0..k, then sines of 1..k."""
+    bases = [_real_basis(size, k, device) for size, k in zip(shape, modes, strict=True)]
+    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        _captured.update(bases)
+    return bases

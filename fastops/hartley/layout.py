@@ -1,0 +1,44 @@
+"""The two ways in which a spectrum is stored.
+
+Plain is (batch, channels, 2k0, 2k1, 2k2). Grouped is (batch, n0, n1, n2, g0, g1, g2, channels),
+where n * g = 2k: each block of g0 x g1 x g2 neighbouring frequencies is one attention token.
+The kernels see both as one strided view, so grouping never copies.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+Group = Sequence[int] | None
+
+
+def spectrum_shape(batch: int, channels: int, modes: Sequence[int], group: Group) -> list[int]:
+    if group is None:
+        return [batch, channels, *(2 * k for k in modes)]
+    return [batch, *(2 * k // g for k, g in zip(modes, group, strict=True)), *group, channels]
+
+
+def cells(spectrum: Tensor) -> Tensor:
+    """Either layout, viewed as (batch, channels, n0, g0, n1, g1, n2, g2)."""
+    if spectrum.ndim == 5:
+        return spectrum[:, :, :, None, :, None, :, None]
+    return spectrum.permute(0, 7, 1, 4, 2, 5, 3, 6)
+
+
+def modes_of(spectrum: Tensor) -> list[int]:
+    sizes = cells(spectrum).shape
+    return [sizes[axis] * sizes[axis + 1] // 2 for axis in (2, 4, 6)]
+
+
+def group_of(spectrum: Tensor) -> Group:
+    return None if spectrum.ndim == 5 else list(spectrum.shape[4:7])
+
+
+def to_plain(spectrum: Tensor) -> Tensor:
+    return cells(spectrum).flatten(6, 7).flatten(4, 5).flatten(2, 3)
+
+
+def to_grouped(plain: Tensor, group: Sequence[int]) -> Tensor:
+    for axis in (2, 1, 0):
+        plain = plain.unflatten(2 + axis, (plain.shape[2 + axis] // group[axis], group[axis]))
+    return plain.permute(0, 2, 4, 6, 3, 5, 7, 1)

@@ -1,0 +1,103 @@
+"""Layers that act on a volume through its truncated spectrum."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..checks import Triple, check_layer_input, check_positive, triple
+from ..precision import layer_dtype, without_autocast
+from .op import analyse, is_channels_last, norm_power, synthesise
+
+Device = torch.device | str | int | None
+
+
+class SpectralLayer(nn.Module):
+    """Transform, `mix` the spectrum, transform back."""
+
+    group: Triple | None = None  # the layout in which `mix` gets and returns its spectrum
+
+    def __init__(
+        self, in_channels: int, out_channels: int, modes: int | Sequence[int], norm: str
+    ) -> None:
+        super().__init__()
+        check_positive(in_channels=in_channels, out_channels=out_channels)
+        norm_power(norm)
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.modes, self.norm = triple("modes", modes), norm
+
+    def mix(self, spectrum: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> Tensor:
+        if isinstance(x, Tensor) and x.ndim == 4 and x.shape[0] == self.in_channels:
+            return self.forward(x[None])[0]
+        check_layer_input(x, self.in_channels, self._any_weight())
+        power, dtype = norm_power(self.norm), layer_dtype(x)
+        with without_autocast(x):
+            spectrum = self.mix(analyse(x, self.modes, power, self.group))
+            return synthesise(spectrum, x.shape[2:], 1 - power, dtype, is_channels_last(x))
+
+    def _any_weight(self) -> Tensor:
+        raise NotImplementedError
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, modes={self.modes}, norm={self.norm!r}"
+
+
+class HartleyConv3d(SpectralLayer):
+    """Mixes the channels of each kept frequency, and drops the other frequencies.
+
+    One matrix serves all frequencies (the paper's equation 4). With `per_frequency`, `weight` is
+    the spectrum of a convolution kernel (equation 3), taken as periodic over the kept frequencies.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        modes: int | Sequence[int],
+        *,
+        per_frequency: bool = False,
+        norm: str = "forward",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(in_channels, out_channels, modes, norm)
+        self.per_frequency = per_frequency
+        frequencies = [2 * k for k in self.modes] if per_frequency else []
+        self.weight = nn.Parameter(
+            torch.empty(out_channels, in_channels, *frequencies, device=device, dtype=dtype)
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        glorot_(self.weight, self.in_channels, self.out_channels)
+
+    def mix(self, spectrum: Tensor) -> Tensor:
+        weight = self.weight.to(spectrum.dtype)
+        if not self.per_frequency:
+            mixed = weight.expand(spectrum.shape[0], -1, -1) @ spectrum.flatten(2)
+            return mixed.unflatten(2, spectrum.shape[2:])
+        mirrored = _mirror(spectrum)
+        even = torch.einsum("oidhw,bidhw->bodhw", weight, spectrum + mirrored)
+        # R(-k) (U(k) - U(-k)) is found at -k, where it needs no mirrored copy of the weights.
+        odd = torch.einsum("oidhw,bidhw->bodhw", weight, mirrored - spectrum)
+        return (even + _mirror(odd)) / 2
+
+    def _any_weight(self) -> Tensor:
+        return self.weight
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, per_frequency={self.per_frequency}"
+
+
+def glorot_(weight: Tensor, fan_in: int, fan_out: int) -> None:
+    """Glorot-uniform values, for a weight whose shape does not tell its fans."""
+    bound = math.sqrt(6 / (fan_in + fan_out))
+    nn.init.uniform_(weight, -bound, bound)
+
+
+def _mirror(spectrum: Tensor) -> Tensor:
+    return spectrum.flip(-3, -2, -1).roll((1, 1, 1), (-3, -2, -1))

@@ -1,0 +1,184 @@
+"""`dht3d` and `idht3d`: checks, operators and gradients. Each is the other's adjoint."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..backend import choose, launchers
+from ..checks import check_floating, triple
+from ..precision import function_dtype, without_autocast, working_dtype
+from ..registration import register
+from . import layout, reference
+from .basis import real_bases
+
+# The power of the voxel count by which the forward transform is divided. The inverse has the rest.
+NORMS = {"forward": 1.0, "ortho": 0.5, "backward": 0.0}
+
+
+def dht3d(x: Tensor, modes: int | Sequence[int], norm: str = "forward") -> Tensor:
+    """The 3D Hartley transform of `(..., D, H, W)`, truncated to `(..., 2k0, 2k1, 2k2)`.
+
+    Along an axis with `modes` k the frequencies are 0 .. k-1, then -k .. -1. `norm` is as in
+    `torch.fft`: "forward" divides by the voxel count, so the result is independent of resolution.
+    """
+    _check_rank("x", x)
+    spectrum = analyse(_five_axes(x), triple("modes", modes), norm_power(norm))
+    return spectrum.reshape(*x.shape[:-3], *spectrum.shape[2:]).to(function_dtype(x))
+
+
+def idht3d(spectrum: Tensor, shape: Sequence[int], norm: str = "forward") -> Tensor:
+    """The inverse of `dht3d`, onto any `shape` that holds the modes."""
+    _check_rank("spectrum", spectrum)
+    if any(size % 2 or size == 0 for size in spectrum.shape[-3:]):
+        raise ValueError(
+            f"the spectrum's last three sizes must be even and positive, as dht3d returns them, "
+            f"not {tuple(spectrum.shape[-3:])}"
+        )
+    shape, power = triple("shape", shape), 1 - norm_power(norm)
+    x = synthesise(_five_axes(spectrum), shape, power, function_dtype(spectrum))
+    return x.reshape(*spectrum.shape[:-3], *shape)
+
+
+def analyse(x: Tensor, modes: Sequence[int], power: float, group: layout.Group = None) -> Tensor:
+    """The spectrum of (batch, channels, D, H, W) over (D H W)^power, in the working type."""
+    check_fit(x.shape[2:], modes)
+    if (backend := choose(x)) != "reference":
+        return _dht(x, modes, power, group, backend)
+    with without_autocast(x):
+        plain = reference.dht(x.to(working_dtype(x)), modes) * _scale(x.shape[2:], power)
+    return plain if group is None else layout.to_grouped(plain, group)
+
+
+def synthesise(
+    spectrum: Tensor,
+    shape: Sequence[int],
+    power: float,
+    dtype: torch.dtype,
+    channels_last: bool = False,
+) -> Tensor:
+    """The volume of a spectrum in either layout, over (D H W)^power."""
+    check_fit(shape, layout.modes_of(spectrum))
+    spectrum = spectrum.to(working_dtype(spectrum))
+    if (backend := choose(spectrum)) != "reference":
+        return _idht(spectrum, shape, power, dtype, channels_last, backend)
+    with without_autocast(spectrum):
+        x = reference.idht(layout.to_plain(spectrum) * _scale(shape, power), shape).to(dtype)
+    return x.contiguous(memory_format=memory_format(channels_last))
+
+
+def norm_power(norm: str) -> float:
+    if norm not in NORMS:
+        raise ValueError(f"norm must be 'forward', 'backward' or 'ortho', not {norm!r}")
+    return NORMS[norm]
+
+
+def check_fit(shape: Sequence[int], modes: Sequence[int]) -> None:
+    if any(2 * k > size for size, k in zip(shape, modes, strict=True)):
+        raise ValueError(
+            f"modes {tuple(modes)} do not fit a volume of {tuple(shape)}: use a volume of at least "
+            f"{tuple(2 * k for k in modes)}, or modes of at most {tuple(n // 2 for n in shape)}"
+        )
+
+
+def is_channels_last(x: Tensor) -> bool:
+    return x.stride(1) == 1 and x.shape[1] > 1 and x.stride(4) > 1
+
+
+def memory_format(channels_last: bool) -> torch.memory_format:
+    return torch.channels_last_3d if channels_last else torch.contiguous_format
+
+
+def _check_rank(name: str, tensor: Tensor) -> None:
+    check_floating(name, tensor)
+    if tensor.ndim < 3:
+        raise ValueError(
+            f"{name} needs at least three axes, (..., depth, height, width), "
+            f"but its shape is {tuple(tensor.shape)}"
+        )
+
+
+def _five_axes(x: Tensor) -> Tensor:
+    return x[(None,) * (5 - x.ndim)] if x.ndim <= 5 else x.flatten(0, -5)
+
+
+def _scale(shape: Sequence[int], power: float) -> float:
+    return math.prod(shape) ** -power
+
+
+def _empty_spectrum(
+    x: Tensor, modes: Sequence[int], power: float, group: layout.Group, backend: str
+) -> Tensor:
+    batch, channels, *shape = x.shape
+    check_fit(shape, modes)
+    if group is not None and any(2 * k % g for k, g in zip(modes, group, strict=True)):
+        raise ValueError(f"group {tuple(group)} must divide twice the modes {tuple(modes)}")
+    return x.new_empty(layout.spectrum_shape(batch, channels, modes, group), dtype=torch.float32)
+
+
+def _dht3d(
+    x: Tensor, modes: Sequence[int], power: float, group: Sequence[int] | None, backend: str
+) -> Tensor:
+    spectrum = _empty_spectrum(x, modes, power, group, backend)
+    if x.numel():
+        bases, scale = real_bases(x.shape[2:], modes, x.device), _scale(x.shape[2:], power)
+        launchers("hartley", backend).dht(x, layout.cells(spectrum), bases, scale)
+    return spectrum
+
+
+def _dht_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, _, power, _, backend = inputs
+    ctx.adjoint = x.shape[2:], power, x.dtype, is_channels_last(x), backend
+
+
+def _dht_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return _idht(grad, *ctx.adjoint), None, None, None, None
+
+
+def _empty_volume(
+    spectrum: Tensor,
+    shape: Sequence[int],
+    power: float,
+    dtype: torch.dtype,
+    channels_last: bool,
+    backend: str,
+) -> Tensor:
+    check_fit(shape, layout.modes_of(spectrum))
+    return torch.empty(
+        (*layout.cells(spectrum).shape[:2], *shape),
+        dtype=dtype,
+        device=spectrum.device,
+        memory_format=memory_format(channels_last),
+    )
+
+
+def _idht3d(
+    spectrum: Tensor,
+    shape: Sequence[int],
+    power: float,
+    dtype: torch.dtype,
+    channels_last: bool,
+    backend: str,
+) -> Tensor:
+    x = _empty_volume(spectrum, shape, power, dtype, channels_last, backend)
+    if x.numel():
+        bases = real_bases(shape, layout.modes_of(spectrum), x.device)
+        launchers("hartley", backend).idht(layout.cells(spectrum), x, bases, _scale(shape, power))
+    return x
+
+
+def _idht_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    spectrum, _, power, _, _, backend = inputs
+    ctx.adjoint = layout.modes_of(spectrum), power, layout.group_of(spectrum), backend
+
+
+def _idht_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return _dht(grad, *ctx.adjoint), None, None, None, None, None
+
+
+# Inductor's own CUDA graphs do not allow for the tables that these keep between calls.
+KEEPS_TABLES = [torch.Tag.cudagraph_unsafe]
+_dht = register(_dht3d, _empty_spectrum, _dht_context, _dht_backward, KEEPS_TABLES)
+_idht = register(_idht3d, _empty_volume, _idht_context, _idht_backward, KEEPS_TABLES)

@@ -1,0 +1,56 @@
+"""Loads the C++ kernels for this processor and hands tensors to them."""
+
+import os
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _usable_variants() -> tuple[str, ...]:
+    if not find_spec("fastops._cpu_portable"):
+        return ()
+    supported = import_module("fastops._cpu_portable").supported()
+    return tuple(name for name in supported if find_spec(f"fastops._cpu_{name}"))
+
+
+# The instruction sets that were built and that this processor runs, best first.
+VARIANTS = _usable_variants()
+
+
+@cache
+def variant() -> str:
+    """The instruction set in use."""
+    name = os.environ.get("FASTOPS_CPU") or VARIANTS[0]
+    if name not in VARIANTS:
+        raise RuntimeError(f"FASTOPS_CPU is {name!r}; here it can be {', '.join(VARIANTS)}")
+    return name
+
+
+@cache
+def _kernels(name: str) -> ModuleType:
+    return import_module(f"fastops._cpu_{name}")
+
+
+def run(kernel: str, *arguments: Any) -> None:
+    """Call a kernel of csrc/kernels.h on torch's threads."""
+    getattr(_kernels(variant()), kernel)(torch.get_num_threads(), *map(_describe, arguments))
+
+
+def storable(dtype: torch.dtype) -> torch.dtype:
+    """The type in which the kernels read or write a volume of `dtype`."""
+    return dtype if dtype == torch.bfloat16 else torch.float32
+
+
+def _describe(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_describe, value))
+    if not isinstance(value, Tensor):
+        return value
+    if not value.is_cpu or value.dtype != storable(value.dtype):
+        raise TypeError(f"the C++ kernels cannot take {value.dtype} on {value.device}")
+    return value.data_ptr(), value.dtype == torch.bfloat16, value.shape, value.stride()

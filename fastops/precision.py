@@ -1,0 +1,41 @@
+"""Which floating-point type is used where.
+
+Arithmetic is float32 (float64 for float64 input) whatever type the volumes are stored in: an
+unscaled transform and the attention scores overflow float16, and scaled ones underflow it.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
+    """The type that autocast asks for on this tensor's device, if it is on."""
+    device = tensor.device.type
+    if device == "meta" or not torch.is_autocast_enabled(device):
+        return None
+    return torch.get_autocast_dtype(device)
+
+
+def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
+    if autocast_dtype(tensor) is None:
+        return nullcontext()
+    return torch.autocast(tensor.device.type, enabled=False)
+
+
+def working_dtype(tensor: Tensor) -> torch.dtype:
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+def function_dtype(tensor: Tensor) -> torch.dtype:
+    """What a function returns. Autocast gives float32, as it does for torch's FFTs and sums."""
+    return tensor.dtype if autocast_dtype(tensor) is None else working_dtype(tensor)
+
+
+def layer_dtype(tensor: Tensor) -> torch.dtype:
+    """What a layer returns. Attention is cubic in its input, which only bfloat16 has range for."""
+    if autocast_dtype(tensor) == torch.bfloat16 and tensor.dtype != torch.float64:
+        return torch.bfloat16
+    return function_dtype(tensor)
