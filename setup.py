@@ -16,6 +16,7 @@ if platform.machine().lower() in ("x86_64", "amd64"):
 # second OpenMP runtime.
 OPENMP = ["-fopenmp"] if sys.platform == "linux" else []
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fno-wrapv", "-fvisibility=hidden", "-Wno-psabi", *OPENMP]
+FLAGS += ["-fno-tree-slp-vectorize"]  # packing the scalar butterflies into vectors slows them
 
 
 class BuildInTurn(build_ext):

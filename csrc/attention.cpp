@@ -80,6 +80,16 @@ void activate(Tokens keys, Index count, Rows queries, Index columns, Index featu
       store(weights[j] + i, i < columns ? selu(load(weights[j] + i)) : Vec{});
 }
 
+// Finishes a product by multiplying it with the slope of SELU at these weights.
+struct TimesSlope {
+  Rows weights, to;
+  INLINE auto at(Index i, Index j) const {
+    return [from = weights[i] + j, row = to[i] + j](int lane, Vec sum) INLINED {
+      store(row + lane, sum * selu_slope(load(from + lane)));
+    };
+  }
+};
+
 struct Forward {
   Panels q, out;
   Scratch weights;
@@ -193,9 +203,7 @@ void attention_backward(int threads, float scale, Array q, Array k, Array v, Arr
           const Rows weights{w.weights + i, QUERIES}, grad_scores{w.grad_scores + i, QUERIES};
           activate({k, head, j}, keys, w.q.panel(i), columns, n.features, weights);
           multiply(keys, columns, n.values, Tokens(v, head, j).by_token(), w.grad_out.panel(i),
-                   [=](Index row, Index at, Vec sum) INLINED {
-                     store(grad_scores[row] + at, sum * selu_slope(load(weights[row] + at)));
-                   });
+                   TimesSlope{weights, grad_scores});
           multiply(n.features, columns, keys, Tokens(k, head, j).by_feature(), grad_scores,
                    Accumulate{w.grad_q.panel(i)});
         }

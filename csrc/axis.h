@@ -16,15 +16,15 @@ class Axis {
 
   explicit Axis(const Array& basis);
 
-  // Floats of scratch that `analyse` and `synthesise` need for this many columns.
-  Index scratch_size(Index columns) const { return (parts_ * folded_ + 1) * padded(columns); }
+  // Floats of scratch that `analyse` needs.
+  Index scratch_size() const { return (parts_ * folded_ + 1) * PANEL; }
   Index analysis_steps(Index columns) const;
   Index synthesis_steps(Index columns) const;
 
   // (size, columns) to (waves, columns), for columns >= LANES. Rows of samples are touched only
   // up to `columns`; rows of amplitudes are padded to whole vectors.
   void analyse(Rows samples, Rows amplitudes, Index columns, float* scratch, Lookahead&) const;
-  void synthesise(Rows amplitudes, Rows samples, Index columns, float* scratch, Lookahead&) const;
+  void synthesise(Rows amplitudes, Rows samples, Index columns, Lookahead&) const;
 
  private:
   // The waves that share one symmetry: rows first, first + step, ... of the basis.
@@ -34,6 +34,11 @@ class Axis {
 
   // The rows that fold onto row n. Where two of them are the same row, `spare` stands in for one.
   std::array<float*, 4> mirrors(Rows samples, Index n, float* spare) const;
+
+  template <int PARTS, int ROWS>
+  void synthesise_rows(Index n, Rows amplitudes, Rows samples, Index columns, Lookahead&) const;
+  template <int PARTS>
+  void synthesise_parts(Rows amplitudes, Rows samples, Index columns, Lookahead&) const;
 
   const float* basis_;
   Index parts_, folded_;

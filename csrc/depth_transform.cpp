@@ -6,24 +6,6 @@ namespace {
 constexpr Index STRIP = 2 * PANEL;  // columns of the sheets that one task takes
 constexpr Index ABSENT = -1;
 
-// Where the cosine and sine of one frequency lie among the amplitudes, and its positive and
-// negative in the spectrum. Frequency 0 has no sine and no negative; frequency k no positive.
-struct Pair {
-  Index wave[2], sign[2];
-};
-
-std::vector<Pair> pairs(const Axis& axis, Index wave_stride, const Array& spectrum, int dimension) {
-  const Index group = spectrum.size[dimension + 1], k = axis.modes;
-  const auto place = [&](Index i) {
-    return i / group * spectrum.stride[dimension] + i % group * spectrum.stride[dimension + 1];
-  };
-  std::vector<Pair> all(k + 1);
-  for (Index f = 0; f <= k; ++f)
-    all[f] = {{f * wave_stride, f ? (k + f) * wave_stride : ABSENT},
-              {f < k ? place(f) : ABSENT, f ? place(2 * k - f) : ABSENT}};
-  return all;
-}
-
 // The eight corners of a frequency's cube: bit 2 is depth, bit 1 height and bit 0 width.
 template <class Visit>
 INLINE void each_corner(const Index (&d)[2], const Index (&h)[2], const Index (&w)[2], Visit visit) {
@@ -57,9 +39,26 @@ void Geometry::check_spectrum(const Array& spectrum, const Array& volume) const 
           "the spectrum does not match the volume and the bases");
 }
 
-DepthTransform::DepthTransform(const Geometry& g, Index most_volumes, int threads)
-    : g_(g), threads_(threads), amplitudes_(most_volumes * g.depth.waves * g.sheet_size),
-      folded_(per_thread<Scratch>(threads, g.depth.scratch_size(STRIP))) {}
+DepthTransform::DepthTransform(const Geometry& g, const Array& spectrum, Index most_volumes,
+                               int threads)
+    : g_(g), spectrum_(spectrum), threads_(threads),
+      amplitudes_(most_volumes * g.depth.waves * g.sheet_size),
+      folded_(per_thread<Scratch>(threads, g.depth.scratch_size())),
+      depth_(pairs(g.depth, g.sheet_size, 2)), height_(pairs(g.height, 1, 4)),
+      width_(pairs(g.width, g.sheet_row, 6)) {}
+
+auto DepthTransform::pairs(const Axis& axis, Index wave_stride, int dimension) const
+    -> std::vector<Pair> {
+  const Index group = spectrum_.size[dimension + 1], k = axis.modes;
+  const auto place = [&](Index i) {
+    return i / group * spectrum_.stride[dimension] + i % group * spectrum_.stride[dimension + 1];
+  };
+  std::vector<Pair> all(k + 1);
+  for (Index f = 0; f <= k; ++f)
+    all[f] = {{f * wave_stride, f ? (k + f) * wave_stride : ABSENT},
+              {f < k ? place(f) : ABSENT, f ? place(2 * k - f) : ABSENT}};
+  return all;
+}
 
 template <class Visit>
 void DepthTransform::each_strip(float* sheets, Index count, Visit visit) {
@@ -74,28 +73,24 @@ void DepthTransform::each_strip(float* sheets, Index count, Visit visit) {
 }
 
 template <class Visit>
-void DepthTransform::each_frequency(const Array& spectrum, Index first, Index count, Visit visit) {
-  const auto depth = pairs(g_.depth, g_.sheet_size, spectrum, 2);
-  const auto height = pairs(g_.height, 1, spectrum, 4);
-  const auto width = pairs(g_.width, g_.sheet_row, spectrum, 6);
+void DepthTransform::each_frequency(Index first, Index count, Visit visit) {
   // Channels of one frequency may share a cache line, so they go to one thread.
-  parallel_for(threads_, Index(depth.size()) * count, [&](int, Index task) {
-    const Index volume = task % count, number = first + volume, channels = spectrum.size[1];
+  parallel_for(threads_, Index(depth_.size()) * count, [&](int, Index task) {
+    const Index volume = task % count, number = first + volume, channels = spectrum_.size[1];
     float* amplitudes = amplitudes_ + volume * g_.depth.waves * g_.sheet_size;
-    float* values = spectrum.floats() + number / channels * spectrum.stride[0] +
-                    number % channels * spectrum.stride[1];
-    const Pair d = depth[task / count];
-    for (const Pair h : height)
-      for (const Pair& w : width) visit(amplitudes, values, d, h, w);
+    float* values = spectrum_.floats() + number / channels * spectrum_.stride[0] +
+                    number % channels * spectrum_.stride[1];
+    const Pair d = depth_[task / count];
+    for (const Pair h : height_)
+      for (const Pair& w : width_) visit(amplitudes, values, d, h, w);
   });
 }
 
-void DepthTransform::analyse(float* sheets, const Array& spectrum, Index first, Index count,
-                             float scale) {
+void DepthTransform::analyse(float* sheets, Index first, Index count, float scale) {
   each_strip(sheets, count, [&](Rows planes, Rows waves, Index columns, float* folded, auto& idle) {
     g_.depth.analyse(planes, waves, columns, folded, idle);
   });
-  each_frequency(spectrum, first, count,
+  each_frequency(first, count,
                  [scale](float* amplitudes, float* values, auto& d, auto& h, auto& w) INLINED {
     float cube[8] = {};
     each_corner(d.wave, h.wave, w.wave,
@@ -106,11 +101,10 @@ void DepthTransform::analyse(float* sheets, const Array& spectrum, Index first, 
   });
 }
 
-void DepthTransform::synthesise(const Array& spectrum, float* sheets, Index first, Index count,
-                                float scale) {
+void DepthTransform::synthesise(float* sheets, Index first, Index count, float scale) {
   const Index rows = count * g_.depth.waves * g_.width.waves;
   for (Index row = 1; row <= rows; ++row) store(amplitudes_ + row * g_.sheet_row - LANES, Vec{});
-  each_frequency(spectrum, first, count,
+  each_frequency(first, count,
                  [scale](float* amplitudes, float* values, auto& d, auto& h, auto& w) INLINED {
     float cube[8] = {};
     each_corner(d.sign, h.sign, w.sign,
@@ -119,8 +113,8 @@ void DepthTransform::synthesise(const Array& spectrum, float* sheets, Index firs
     each_corner(d.wave, h.wave, w.wave,
                 [&](int i, Index at) INLINED { amplitudes[at] = CAS_SIGN[i] * cube[i]; });
   });
-  each_strip(sheets, count, [&](Rows planes, Rows waves, Index columns, float* folded, auto& idle) {
-    g_.depth.synthesise(waves, planes, columns, folded, idle);
+  each_strip(sheets, count, [&](Rows planes, Rows waves, Index columns, float*, auto& idle) {
+    g_.depth.synthesise(waves, planes, columns, idle);
   });
 }
 

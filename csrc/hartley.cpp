@@ -7,78 +7,73 @@ namespace {
 
 constexpr Index SHEET_BUDGET = 1 << 20;  // floats: the sheets in flight should stay in cache
 
-class VolumeTransform {
+enum class Direction { FORWARD, INVERSE };
+
+// Channels-last planes share their cache lines, and must be taken together.
+bool is_interleaved(const Array& volume) {
+  return volume.size[1] > 1 && volume.stride[1] < volume.stride[2];
+}
+
+// Some threads, and their buffers, for transforming up to `most` volumes at once.
+class Team {
  public:
-  VolumeTransform(int threads, const Bases& bases, const Array& volume, const Array& spectrum)
-      : threads_(threads), g_(checked(bases, volume, spectrum)), volume_(volume),
-        spectrum_(spectrum), volumes_(volume.size[0] * volume.size[1]),
-        interleaved_(volume.size[1] > 1 && volume.stride[1] < volume.stride[2]),
-        at_once_(std::min(volumes_, std::max<Index>(SHEET_BUDGET / g_.volume_sheets,
-                                                    interleaved_ ? 16 : 1))),
-        sheets_(at_once_ * g_.volume_sheets), planes_(per_thread<PlaneTransform>(threads, g_)),
-        depth_(g_, at_once_, threads) {}
+  Team(int threads, Index most, const Geometry& g, const Array& volume, const Array& spectrum)
+      : threads_(threads), g_(g), volume_(volume), sheets_(most * g.volume_sheets),
+        planes_(per_thread<PlaneTransform>(threads, g)), depth_(g, spectrum, most, threads) {}
 
-  void forward(float scale) {
-    for (Index first = 0; first < volumes_; first += at_once_) {
-      const Index count = std::min(at_once_, volumes_ - first);
-      each_plane(first, count, [&](PlaneTransform& plane, Index offset, float* sheet) {
-        plane.analyse(volume_, offset, sheet);
-      });
-      depth_.analyse(sheets_, spectrum_, first, count, scale);
-    }
-  }
-
-  void inverse(float scale) {
-    prefer_huge_pages(volume_);
-    for (Index first = 0; first < volumes_; first += at_once_) {
-      const Index count = std::min(at_once_, volumes_ - first);
-      depth_.synthesise(spectrum_, sheets_, first, count, scale);
-      each_plane(first, count, [&](PlaneTransform& plane, Index offset, float* sheet) {
-        plane.synthesise(sheet, volume_, offset);
-      });
-    }
+  void run(Direction direction, Index first, Index count, float scale) {
+    const bool interleaved = is_interleaved(volume_);
+    const Index depth = g_.depth.size, channels = volume_.size[1];
+    if (direction == Direction::INVERSE) depth_.synthesise(sheets_, first, count, scale);
+    parallel_for(threads_, count * depth, [&](int thread, Index task) {
+      const Index i = interleaved ? task % count : task / depth;
+      const Index d = interleaved ? task / count : task % depth;
+      const Index offset = (first + i) / channels * volume_.stride[0] +
+                           (first + i) % channels * volume_.stride[1] + d * volume_.stride[2];
+      float* sheet = sheets_ + (i * depth + d) * g_.sheet_size;
+      if (direction == Direction::FORWARD) planes_[thread].analyse(volume_, offset, sheet);
+      else planes_[thread].synthesise(sheet, volume_, offset);
+    });
+    if (direction == Direction::FORWARD) depth_.analyse(sheets_, first, count, scale);
   }
 
  private:
-  static Geometry checked(const Bases& bases, const Array& volume, const Array& spectrum) {
-    const Geometry geometry(bases);
-    geometry.check_volume(volume);
-    geometry.check_spectrum(spectrum, volume);
-    return geometry;
-  }
-
-  // Planes are taken in the order of memory: channels-last ones share their cache lines.
-  template <class Visit>
-  void each_plane(Index first, Index count, Visit visit) {
-    const Index depth = g_.depth.size, channels = volume_.size[1];
-    parallel_for(threads_, count * depth, [&](int thread, Index task) {
-      const Index i = interleaved_ ? task % count : task / depth;
-      const Index d = interleaved_ ? task / count : task % depth;
-      const Index offset = (first + i) / channels * volume_.stride[0] +
-                           (first + i) % channels * volume_.stride[1] + d * volume_.stride[2];
-      visit(planes_[thread], offset, sheets_ + (i * depth + d) * g_.sheet_size);
-    });
-  }
-
-  const int threads_;
-  const Geometry g_;
-  const Array &volume_, &spectrum_;
-  const Index volumes_;
-  const bool interleaved_;
-  const Index at_once_;
+  int threads_;
+  const Geometry& g_;
+  const Array& volume_;
   Scratch sheets_;
   std::vector<PlaneTransform> planes_;
   DepthTransform depth_;
 };
 
+void transform(Direction direction, int threads, const Bases& bases, float scale,
+               const Array& volume, const Array& spectrum) {
+  const Geometry g(bases);
+  g.check_volume(volume);
+  g.check_spectrum(spectrum, volume);
+  const Index volumes = volume.size[0] * volume.size[1];
+  if (!is_interleaved(volume) && (volumes % threads == 0 || volumes >= 8 * threads)) {
+    // With a volume to itself, a thread keeps its sheets in its own cache.
+    auto teams = per_thread<Team>(threads, 1, 1, g, volume, spectrum);
+    return parallel_for(threads, volumes,
+                        [&](int thread, Index i) { teams[thread].run(direction, i, 1, scale); });
+  }
+  const Index least = is_interleaved(volume) ? 16 : 1;
+  const Index most = std::min(volumes, std::max(SHEET_BUDGET / g.volume_sheets, least));
+  Team team(threads, most, g, volume, spectrum);
+  for (Index first = 0; first < volumes; first += most)
+    team.run(direction, first, std::min(most, volumes - first), scale);
+}
+
 }  // namespace
 
 void dht(int threads, Bases bases, float scale, Array volume, Array spectrum) {
-  VolumeTransform(threads, bases, volume, spectrum).forward(scale);
+  transform(Direction::FORWARD, threads, bases, scale, volume, spectrum);
 }
 
 void idht(int threads, Bases bases, float scale, Array spectrum, Array volume) {
-  VolumeTransform(threads, bases, volume, spectrum).inverse(scale);
+  prefer_huge_pages(volume);
+  transform(Direction::INVERSE, threads, bases, scale, volume, spectrum);
 }
 
 }  // namespace fastops

@@ -24,16 +24,20 @@ struct Rows {
   float* operator[](Index i) const { return data + i * row; }
 };
 
-// Ways to finish a product. Each is handed the vector of sums at (i, j).
+// Ways to finish a product. `at(i, j)` gives what to do with the sums from (i, j) along the row.
 struct Assign {
   Rows to;
-  INLINE void operator()(Index i, Index j, Vec sum) const { store(to[i] + j, sum); }
+  INLINE auto at(Index i, Index j) const {
+    return [row = to[i] + j](int lane, Vec sum) INLINED { store(row + lane, sum); };
+  }
 };
 
 struct Accumulate {
   Rows to;
-  INLINE void operator()(Index i, Index j, Vec sum) const {
-    store(to[i] + j, load(to[i] + j) + sum);
+  INLINE auto at(Index i, Index j) const {
+    return [row = to[i] + j](int lane, Vec sum) INLINED {
+      store(row + lane, load(row + lane) + sum);
+    };
   }
 };
 
@@ -63,13 +67,25 @@ constexpr Index product_steps(Index rows, Index columns, Index depth) {
   return ceil_div(rows * padded(columns), tile_rows(TILE_VECTORS) * PANEL) * depth;
 }
 
-namespace detail {
+// Calls visit(first column, vectors) for panels that cover the columns, with `vectors` a
+// compile-time constant. Only a lone panel is a single vector wide.
+template <class Visit>
+INLINE void each_panel(Index columns, Visit visit) {
+  for (Index j = 0, rest = ceil_div(columns, LANES); rest > 0;) {
+    const Index vectors = rest == 4 ? 2 : std::min<Index>(rest, TILE_VECTORS);
+    if (vectors == 3) visit(j, std::integral_constant<int, 3>{});
+    else if (vectors == 2) visit(j, std::integral_constant<int, 2>{});
+    else visit(j, std::integral_constant<int, 1>{});
+    j += vectors * LANES;
+    rest -= vectors;
+  }
+}
 
 template <int ROWS, int VECTORS, class Finish, class Ahead>
-INLINE void tile(Index rows, Index i, Index j, Index depth, Scalars a, Rows b, Finish& finish,
-                 Ahead& ahead) {
+INLINE void multiply_tile(Index rows, Index i, Index j, Index depth, Scalars a, Rows b,
+                          const Finish& finish, Ahead& ahead) {
   if constexpr (ROWS > 1)
-    if (rows < ROWS) return tile<ROWS - 1, VECTORS>(rows, i, j, depth, a, b, finish, ahead);
+    if (rows < ROWS) return multiply_tile<ROWS - 1, VECTORS>(rows, i, j, depth, a, b, finish, ahead);
   Vec sums[ROWS][VECTORS];
   UNROLL for (int r = 0; r < ROWS; ++r)
     UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vec{};
@@ -83,43 +99,40 @@ INLINE void tile(Index rows, Index i, Index j, Index depth, Scalars a, Rows b, F
       UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = fma(factor, across[v], sums[r][v]);
     }
   }
-  UNROLL for (int r = 0; r < ROWS; ++r)
-    UNROLL for (int v = 0; v < VECTORS; ++v) finish(i + r, j + v * LANES, sums[r][v]);
+  UNROLL for (int r = 0; r < ROWS; ++r) {
+    const auto take = finish.at(i + r, j);
+    UNROLL for (int v = 0; v < VECTORS; ++v) take(v * LANES, sums[r][v]);
+  }
 }
 
+// The product for the VECTORS vectors of columns from j on.
 template <int VECTORS, class Finish, class Ahead>
-__attribute__((noinline)) void panel(Index rows, Index j, Index depth, const Scalars& left,
-                                     const Rows& right, const Finish& finisher, Ahead& lookahead) {
+__attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, const Scalars& left,
+                                              const Rows& right, const Finish& finisher,
+                                              Ahead& lookahead) {
   constexpr int MOST = tile_rows(VECTORS);
-  const Scalars a = left;  // local copies stay in registers
-  const Rows b = right;
-  Finish finish = finisher;
+  const Scalars a{left.data, left.row, left.step};  // local copies stay in registers
+  const Rows b{right.data, right.row};
+  const Finish finish = finisher;
   Ahead ahead = lookahead;
   for (Index i = 0; i < rows;) {
     // The last two tiles share their rows evenly: a thin one would wait on its own sums.
     const Index rest = rows - i;
     const Index count = rest >= 2 * MOST ? MOST : rest > MOST ? (rest + 1) / 2 : rest;
-    tile<MOST, VECTORS>(count, i, j, depth, a, b, finish, ahead);
+    multiply_tile<MOST, VECTORS>(count, i, j, depth, a, b, finish, ahead);
     i += count;
   }
   lookahead = ahead;
 }
 
-}  // namespace detail
-
-// Calls finish(i, j, sum over p of a(i, p) * b[p][j ...]) for each row and each vector of columns.
+// Hands `finish` the sum over p of a(i, p) * b[p][j], for every row i and vector of columns j.
 // The rows of b must be readable up to padded(columns).
 template <class Finish, class Ahead = NoLookahead>
 void multiply(Index rows, Index columns, Index depth, const Scalars& a, const Rows& b,
               const Finish& finish, Ahead&& ahead = {}) {
-  for (Index j = 0, rest = ceil_div(columns, LANES); rest > 0;) {
-    const Index vectors = rest == 4 ? 2 : std::min<Index>(rest, TILE_VECTORS);
-    if (vectors == 3) detail::panel<3>(rows, j, depth, a, b, finish, ahead);
-    else if (vectors == 2) detail::panel<2>(rows, j, depth, a, b, finish, ahead);
-    else detail::panel<1>(rows, j, depth, a, b, finish, ahead);
-    j += vectors * LANES;
-    rest -= vectors;
-  }
+  each_panel(columns, [&](Index j, auto vectors) {
+    multiply_panel<vectors>(rows, j, depth, a, b, finish, ahead);
+  });
 }
 
 }  // namespace fastops

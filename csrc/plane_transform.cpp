@@ -10,8 +10,7 @@ void Geometry::check_volume(const Array& volume) const {
 // Padding lanes are zeroed once: stale denormals there would slow the arithmetic down.
 PlaneTransform::PlaneTransform(const Geometry& g)
     : g_(g), columns_(std::max<Index>(g.width.size, LANES)), row_(padded(columns_)),
-      folded_(Scratch::zeros(std::max(g.height.scratch_size(row_),
-                                      g.width.scratch_size(g.sheet_row)))),
+      folded_(Scratch::zeros(std::max(g.height.scratch_size(), g.width.scratch_size()))),
       by_height_(Scratch::zeros(g.sheet_row * row_)), by_width_(Scratch::zeros(row_ * g.sheet_row)),
       staged_(g.height.size * row_) {
   if (g.width.size < LANES) std::fill_n(&staged_[0], g.height.size * row_, 0.f);
@@ -28,10 +27,9 @@ void PlaneTransform::analyse(Rows plane, float* sheet, const void* next, Index n
 void PlaneTransform::synthesise(float* sheet, Rows plane, const void* next, Index next_bytes) {
   Lookahead ahead(next, next_bytes,
                   g_.height.synthesis_steps(columns_) + g_.width.synthesis_steps(g_.sheet_row));
-  g_.width.synthesise({sheet, g_.sheet_row}, {by_width_, g_.sheet_row}, g_.sheet_row, folded_,
-                      ahead);
+  g_.width.synthesise({sheet, g_.sheet_row}, {by_width_, g_.sheet_row}, g_.sheet_row, ahead);
   transpose(by_width_, g_.sheet_row, by_height_, row_, g_.width.size, g_.height.waves);
-  g_.height.synthesise({by_height_, row_}, plane, columns_, folded_, ahead);
+  g_.height.synthesise({by_height_, row_}, plane, columns_, ahead);
 }
 
 bool PlaneTransform::usable_in_place(const Array& volume) const {
@@ -62,7 +60,7 @@ void PlaneTransform::synthesise(float* sheet, const Array& volume, Index offset)
     const bool in_place = usable_in_place(volume);
     const Rows plane =
         in_place ? Rows{volume.floats() + offset, volume.stride[3]} : Rows{staged_, row_};
-    synthesise(sheet, plane, start, plane_bytes(volume));
+    synthesise(sheet, plane, start + volume.stride[2], plane_bytes(volume));
     if (!in_place)
       for (Index h = 0; h < g_.height.size; ++h)
         copy_run(plane[h], 1, start + h * volume.stride[3], volume.stride[4], g_.width.size);

@@ -37,6 +37,14 @@ enum class BFloat16 : std::uint16_t {};
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index padded(Index floats) { return ceil_div(floats, LANES) * LANES; }
 
+// Hides a value from the optimiser, which would otherwise precompute every address that derives
+// from it and then run out of registers.
+template <class Word>
+INLINE Word opaque(Word x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
 INLINE Vec splat(float x) { return x - Vec{}; }
 
 // Unaligned, but still of float type: unlike memcpy, a store cannot alias pointers and sizes.
@@ -128,10 +136,14 @@ INLINE void transpose_square(const float* from, Index from_row, float* to, Index
 }
 #else
 constexpr int SQUARE = 4;
-INLINE void transpose_square(const float* __restrict from, Index from_row, float* __restrict to,
-                             Index to_row) {
-  UNROLL for (int j = 0; j < SQUARE; ++j)
-    UNROLL for (int i = 0; i < SQUARE; ++i) to[j * to_row + i] = from[i * from_row + j];
+INLINE void transpose_square(const float* from, Index from_row, float* to, Index to_row) {
+  using Quad = float __attribute__((vector_size(16)));
+  Quad r[4];
+  UNROLL for (int i = 0; i < 4; ++i) std::memcpy(r + i, from + i * from_row, sizeof(Quad));
+  UNROLL for (int j = 0; j < 4; ++j) {
+    const Quad column = {r[0][j], r[1][j], r[2][j], r[3][j]};
+    std::memcpy(to + j * to_row, &column, sizeof column);
+  }
 }
 #endif
 

@@ -51,21 +51,30 @@ class PlaneTransform {
 // numbered batch * channels + channel, and `sheets` holds `count` of them from `first` on.
 class DepthTransform {
  public:
-  DepthTransform(const Geometry&, Index most_volumes, int threads);
+  DepthTransform(const Geometry&, const Array& spectrum, Index most_volumes, int threads);
 
-  void analyse(float* sheets, const Array& spectrum, Index first, Index count, float scale);
-  void synthesise(const Array& spectrum, float* sheets, Index first, Index count, float scale);
+  void analyse(float* sheets, Index first, Index count, float scale);
+  void synthesise(float* sheets, Index first, Index count, float scale);
 
  private:
+  // Where the cosine and sine of one frequency lie among the amplitudes, and its positive and
+  // negative in the spectrum. Frequency 0 has no sine and no negative; frequency k no positive.
+  struct Pair {
+    Index wave[2], sign[2];
+  };
+
+  std::vector<Pair> pairs(const Axis&, Index wave_stride, int dimension) const;
   template <class Visit>
   void each_strip(float* sheets, Index count, Visit);
   template <class Visit>
-  void each_frequency(const Array& spectrum, Index first, Index count, Visit);
+  void each_frequency(Index first, Index count, Visit);
 
   const Geometry& g_;
+  const Array& spectrum_;
   int threads_;
   Scratch amplitudes_;  // (volumes, depth waves, sheet)
   std::vector<Scratch> folded_;
+  std::vector<Pair> depth_, height_, width_;
 };
 
 }  // namespace fastops

@@ -10,6 +10,9 @@ from .precision import autocast_dtype
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
+# For a side of a volume, or a feature width. A GPU tile spans up to 256 strides of this length.
+LONGEST_AXIS = 2**22
+
 Triple = tuple[int, int, int]
 
 
@@ -32,6 +35,11 @@ def check_same_device(**tensors: Tensor) -> None:
     if any(tensor.device != first.device for tensor in tensors.values()):
         places = ", ".join(f"{name} on {tensor.device}" for name, tensor in tensors.items())
         raise ValueError(f"found {places}; move them to one device with .to(device)")
+
+
+def check_lengths(what: str, lengths: Sequence[int]) -> None:
+    if any(length > LONGEST_AXIS for length in lengths):
+        raise ValueError(f"{what} may be at most {LONGEST_AXIS:,}, not {tuple(lengths)}")
 
 
 def _is_count(value: object) -> bool:

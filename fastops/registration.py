@@ -1,5 +1,6 @@
 """Makes a kernel into a torch operator that compiles, exports and differentiates."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,8 +40,11 @@ def register(
     torch.library.register_autograd(operator, backward, setup_context=setup_context, lib=_library)
 
     def forward(*arguments: Any) -> Any:
-        return operator(*arguments)
+        with torch._C._AutoDispatchBelowAutograd():  # as torch.library does: it saves a dispatch
+            return operator(*arguments)
 
+    # Function.apply asks for the signature on every call.
+    forward.__signature__ = inspect.signature(forward)  # type: ignore[attr-defined]
     members = {"forward": forward, "setup_context": setup_context, "backward": backward}
     function: Any = type(
         name,

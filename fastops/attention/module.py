@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..checks import Triple, check_positive, triple
+from ..hartley.layout import check_group
 from ..hartley.module import Device, SpectralLayer, glorot_
 from .op import selu_attention
 
@@ -38,11 +39,7 @@ class HartleyMHA3d(SpectralLayer):
         check_positive(channels=channels, heads=heads, head_dim=head_dim)
         super().__init__(channels, channels if out_channels is None else out_channels, modes, norm)
         self.heads, self.head_dim, self.group = heads, head_dim, triple("group", group)
-        if any(2 * k % g for k, g in zip(self.modes, self.group, strict=True)):
-            raise ValueError(
-                f"group {self.group} must divide the spectrum's size "
-                f"{tuple(2 * k for k in self.modes)}, twice the modes; 1 and 2 always do"
-            )
+        check_group(self.group, self.modes)
         width = heads * self.head_dim
         self.qkv_weight = nn.Parameter(torch.empty(3 * width, channels, device=device, dtype=dtype))
         self.out_weight = nn.Parameter(self.qkv_weight.new_empty(self.out_channels, width))

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from ..backend import choose, launchers
-from ..checks import check_floating, check_same_device
-from ..precision import autocast_dtype, function_dtype, without_autocast, working_dtype
+from ..checks import check_floating, check_lengths, check_same_device
+from ..precision import autocast_dtype, cast, function_dtype, without_autocast, working_dtype
 from ..registration import register
+from ..shapes import with_leading, with_rank
 from . import reference
 
 
@@ -29,19 +30,16 @@ def selu_attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) 
         with without_autocast(q):
             q, k, v = (each.to(working_dtype(each)) for each in (q, k, v))
             return reference.attention(q, k, v, scale).to(dtype)
-    q, k, v = (_four_axes(each.expand(*leading, -1, -1)) for each in (q, k, v))
-    out = _attention(q, k, v, scale, backend)
-    return out.reshape(*leading, *out.shape[2:]).to(dtype)
+    if not q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
+        q, k, v = (each.expand(*leading, -1, -1) for each in (q, k, v))
+    out = _attention(with_rank(q, 4), with_rank(k, 4), with_rank(v, 4), scale, backend)
+    return cast(with_leading(out, leading, 2), dtype)
 
 
 def _number(scale: float) -> float:
     if isinstance(scale, Tensor):
         raise TypeError("scale must be a number; to learn it, multiply q by it and pass scale=1")
     return float(scale)
-
-
-def _four_axes(x: Tensor) -> Tensor:
-    return x[(None,) * (4 - x.ndim)] if x.ndim <= 4 else x.flatten(0, -4)
 
 
 def _check(q: Tensor, k: Tensor, v: Tensor) -> torch.Size:
@@ -69,10 +67,15 @@ def _check(q: Tensor, k: Tensor, v: Tensor) -> torch.Size:
 
 
 def _empty_output(q: Tensor, k: Tensor, v: Tensor, scale: float, backend: str) -> Tensor:
+    return q.new_empty(_output_shape(q, k, v), dtype=torch.float32)
+
+
+def _output_shape(q: Tensor, k: Tensor, v: Tensor) -> tuple[int, ...]:
     _check(q, k, v)
+    check_lengths("feature widths", (q.shape[-1], v.shape[-1]))
     if not (q.ndim == 4 and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]):
         raise ValueError("the operator takes four axes, already broadcast: call selu_attention")
-    return q.new_empty((*q.shape[:3], v.shape[3]), dtype=torch.float32)
+    return (*q.shape[:3], v.shape[3])
 
 
 def _selu_attention(q: Tensor, k: Tensor, v: Tensor, scale: float, backend: str) -> Tensor:
@@ -95,8 +98,8 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 def _empty_gradients(
     q: Tensor, k: Tensor, v: Tensor, grad: Tensor, scale: float, backend: str
 ) -> tuple[Tensor, Tensor, Tensor]:
-    if grad.shape != (*_check(q, k, v), q.shape[2], v.shape[3]) or grad.dtype != torch.float32:
-        raise ValueError("the gradient must have the output's shape and type")
+    if (grad.shape, grad.dtype, grad.device) != (_output_shape(q, k, v), torch.float32, q.device):
+        raise ValueError("the gradient must have the output's shape, type and device")
     return grad.new_empty(q.shape), grad.new_empty(k.shape), grad.new_empty(v.shape)
 
 

@@ -12,6 +12,14 @@ from torch import Tensor
 Group = Sequence[int] | None
 
 
+def check_group(group: Sequence[int], modes: Sequence[int]) -> None:
+    if any(2 * k % g for k, g in zip(modes, group, strict=True)):
+        raise ValueError(
+            f"group {tuple(group)} must divide the spectrum's size "
+            f"{tuple(2 * k for k in modes)}, twice the modes; 1 and 2 always do"
+        )
+
+
 def spectrum_shape(batch: int, channels: int, modes: Sequence[int], group: Group) -> list[int]:
     if group is None:
         return [batch, channels, *(2 * k for k in modes)]
@@ -21,13 +29,20 @@ def spectrum_shape(batch: int, channels: int, modes: Sequence[int], group: Group
 def cells(spectrum: Tensor) -> Tensor:
     """Either layout, viewed as (batch, channels, n0, g0, n1, g1, n2, g2)."""
     if spectrum.ndim == 5:
-        return spectrum[:, :, :, None, :, None, :, None]
+        batch, channels, d, h, w = spectrum.shape
+        return spectrum.view(batch, channels, d, 1, h, 1, w, 1)
     return spectrum.permute(0, 7, 1, 4, 2, 5, 3, 6)
 
 
 def modes_of(spectrum: Tensor) -> list[int]:
-    sizes = cells(spectrum).shape
-    return [sizes[axis] * sizes[axis + 1] // 2 for axis in (2, 4, 6)]
+    sizes = spectrum.shape
+    if spectrum.ndim == 5:
+        return [size // 2 for size in sizes[2:]]
+    return [sizes[axis] * sizes[axis + 3] // 2 for axis in (1, 2, 3)]
+
+
+def channels_of(spectrum: Tensor) -> int:
+    return spectrum.shape[1 if spectrum.ndim == 5 else 7]
 
 
 def group_of(spectrum: Tensor) -> Group:

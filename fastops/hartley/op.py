@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from ..backend import choose, launchers
-from ..checks import check_floating, triple
-from ..precision import function_dtype, without_autocast, working_dtype
+from ..checks import check_floating, check_lengths, triple
+from ..precision import cast, function_dtype, without_autocast, working_dtype
 from ..registration import register
+from ..shapes import with_leading, with_rank
 from . import layout, reference
 from .basis import real_bases
 
@@ -25,8 +26,8 @@ def dht3d(x: Tensor, modes: int | Sequence[int], norm: str = "forward") -> Tenso
     `torch.fft`: "forward" divides by the voxel count, so the result is independent of resolution.
     """
     _check_rank("x", x)
-    spectrum = analyse(_five_axes(x), triple("modes", modes), norm_power(norm))
-    return spectrum.reshape(*x.shape[:-3], *spectrum.shape[2:]).to(function_dtype(x))
+    spectrum = analyse(with_rank(x, 5), triple("modes", modes), norm_power(norm))
+    return cast(with_leading(spectrum, x.shape[:-3], 3), function_dtype(x))
 
 
 def idht3d(spectrum: Tensor, shape: Sequence[int], norm: str = "forward") -> Tensor:
@@ -38,8 +39,8 @@ def idht3d(spectrum: Tensor, shape: Sequence[int], norm: str = "forward") -> Ten
             f"not {tuple(spectrum.shape[-3:])}"
         )
     shape, power = triple("shape", shape), 1 - norm_power(norm)
-    x = synthesise(_five_axes(spectrum), shape, power, function_dtype(spectrum))
-    return x.reshape(*spectrum.shape[:-3], *shape)
+    x = synthesise(with_rank(spectrum, 5), shape, power, function_dtype(spectrum))
+    return with_leading(x, spectrum.shape[:-3], 3)
 
 
 def analyse(x: Tensor, modes: Sequence[int], power: float, group: layout.Group = None) -> Tensor:
@@ -61,7 +62,7 @@ def synthesise(
 ) -> Tensor:
     """The volume of a spectrum in either layout, over (D H W)^power."""
     check_fit(shape, layout.modes_of(spectrum))
-    spectrum = spectrum.to(working_dtype(spectrum))
+    spectrum = cast(spectrum, working_dtype(spectrum))
     if (backend := choose(spectrum)) != "reference":
         return _idht(spectrum, shape, power, dtype, channels_last, backend)
     with without_autocast(spectrum):
@@ -76,6 +77,7 @@ def norm_power(norm: str) -> float:
 
 
 def check_fit(shape: Sequence[int], modes: Sequence[int]) -> None:
+    check_lengths("a volume's sides", shape)
     if any(2 * k > size for size, k in zip(shape, modes, strict=True)):
         raise ValueError(
             f"modes {tuple(modes)} do not fit a volume of {tuple(shape)}: use a volume of at least "
@@ -100,10 +102,6 @@ def _check_rank(name: str, tensor: Tensor) -> None:
         )
 
 
-def _five_axes(x: Tensor) -> Tensor:
-    return x[(None,) * (5 - x.ndim)] if x.ndim <= 5 else x.flatten(0, -5)
-
-
 def _scale(shape: Sequence[int], power: float) -> float:
     return math.prod(shape) ** -power
 
@@ -112,9 +110,10 @@ def _empty_spectrum(
     x: Tensor, modes: Sequence[int], power: float, group: layout.Group, backend: str
 ) -> Tensor:
     batch, channels, *shape = x.shape
-    check_fit(shape, modes)
-    if group is not None and any(2 * k % g for k, g in zip(modes, group, strict=True)):
-        raise ValueError(f"group {tuple(group)} must divide twice the modes {tuple(modes)}")
+    check_floating("x", x)
+    check_fit(shape, triple("modes", modes))
+    if group is not None:
+        layout.check_group(triple("group", group), modes)
     return x.new_empty(layout.spectrum_shape(batch, channels, modes, group), dtype=torch.float32)
 
 
@@ -145,9 +144,15 @@ def _empty_volume(
     channels_last: bool,
     backend: str,
 ) -> Tensor:
-    check_fit(shape, layout.modes_of(spectrum))
+    modes = triple("modes", layout.modes_of(spectrum))
+    check_fit(shape, modes)
+    expected = layout.spectrum_shape(
+        spectrum.shape[0], layout.channels_of(spectrum), modes, layout.group_of(spectrum)
+    )
+    if list(spectrum.shape) != expected or spectrum.dtype != torch.float32:
+        raise ValueError("the operator takes a float32 spectrum of even sizes: call idht3d")
     return torch.empty(
-        (*layout.cells(spectrum).shape[:2], *shape),
+        (spectrum.shape[0], layout.channels_of(spectrum), *shape),
         dtype=dtype,
         device=spectrum.device,
         memory_format=memory_format(channels_last),

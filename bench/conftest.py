@@ -1,0 +1,85 @@
+"""The benchmark's options, inputs and closing table."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+from torch import Tensor
+
+from . import harness, machine, report
+
+SIZES = {"small": ((32, 32, 24), (6, 6, 4)), "paper": ((120, 120, 78), (14, 14, 10))}
+SCAN = pytest.StashKey[Tensor]()
+results: list[dict[str, Any]] = []
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("fastops").addoption
+    add("--nifti", action="append", type=Path, help="time on this file or folder; repeatable")
+    add("--device", choices=["cpu", "cuda"], help="time on this device only")
+    add("--no-compile", action="store_true", help="leave torch.compile out of the stock forms")
+    add("--default-allocator", action="store_true", help="count page faults, as plain programs do")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not config.pluginmanager.hasplugin("benchmark"):
+        raise pytest.UsageError("the benchmarks need: pip install -e '.[bench]'")
+    if config.getoption("--device") == "cuda" and not torch.cuda.is_available():
+        raise pytest.UsageError("--device cuda: torch finds no CUDA device")
+    if not config.getoption("--default-allocator"):
+        machine.keep_allocator_warm()
+    torch.backends.cudnn.allow_tf32 = False
+    if paths := config.getoption("--nifti"):
+        from . import scans
+
+        try:
+            config.stash[SCAN] = scans.load(scans.find(paths))
+        except ValueError as error:
+            raise pytest.UsageError(f"--nifti: {error}") from None
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    chosen = metafunc.config.getoption("--device")
+    present = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+    metafunc.parametrize("device", [chosen] if chosen else present)
+    if "size" in metafunc.fixturenames:
+        metafunc.parametrize("size", ["scan"] if SCAN in metafunc.config.stash else [*SIZES])
+
+
+@pytest.fixture
+def volume(request: pytest.FixtureRequest, size: str, device: str) -> Tensor:
+    torch.manual_seed(0)
+    if size == "scan":
+        return request.config.stash[SCAN].to(device)
+    return torch.randn(1, 12, *SIZES[size][0], device=device)
+
+
+@pytest.fixture
+def modes(size: str, volume: Tensor) -> tuple[int, ...]:
+    wanted = SIZES.get(size, SIZES["paper"])[1]
+    return tuple(min(k, side // 2) for k, side in zip(wanted, volume.shape[2:], strict=True))
+
+
+@pytest.fixture(params=[False, True], ids=["forward", "backward"])
+def backward(request: pytest.FixtureRequest) -> bool:
+    return bool(request.param)
+
+
+@pytest.fixture
+def measure(
+    request: pytest.FixtureRequest, benchmark: Any, backward: bool
+) -> Iterator[Callable[[harness.Case], None]]:
+    compiled = not request.config.getoption("--no-compile")
+    yield lambda case: harness.measure(benchmark, case, backward, compiled)
+    if benchmark.extra_info:
+        results.append(benchmark.extra_info)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    for name in dict.fromkeys(result["machine"] for result in results):
+        terminalreporter.section("fastops beside stock PyTorch")
+        terminalreporter.line(f"{name}\n")
+        terminalreporter.line(report.table([each for each in results if each["machine"] == name]))

@@ -1,0 +1,102 @@
+"""What this machine can do, and how time and memory are read off it."""
+
+import ctypes
+import platform
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from fastops import native
+
+GLIBC = platform.libc_ver()[0] == "glibc"
+
+
+def keep_allocator_warm() -> None:
+    """Stop glibc from returning freed volumes to the system.
+
+    Stock PyTorch allocates more of them than fastops does, so page faults would flatter fastops.
+    """
+    if GLIBC:
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+
+
+def seconds(run: Callable[[], object], device: str) -> float:
+    start = time.perf_counter()
+    run()
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def peak_bytes(run: Callable[[], object], device: str) -> int | None:
+    """The most memory that `run` adds at any time, the kernels' own scratch included."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        run()
+        return torch.cuda.max_memory_allocated() - before
+    if not GLIBC:
+        return None
+
+    def resident_peak() -> int:
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = resident_peak()
+    run()
+    return max(0, resident_peak() - before)
+
+
+@dataclass(frozen=True)
+class Limits:
+    flops: float
+    bandwidth: float
+
+    def floor(self, flops: float, traffic: float) -> float:
+        return max(flops / self.flops, traffic / self.bandwidth)
+
+
+@cache
+def limits(device: str) -> Limits:
+    """The best rates that torch's libraries reach here on a large product and a large sum."""
+
+    def best(run: Callable[[], object]) -> float:
+        return min(seconds(run, device) for _ in range(8))
+
+    side = 8192 if device == "cuda" else 1536
+    square = torch.randn(side, side, device=device)
+    if device == "cuda":
+        # Float32 accuracy takes three TF32 products, each at half the rate of float16.
+        half = square.half()
+        product = min(best(lambda: square @ square), 6 * best(lambda: half @ half))
+    else:
+        product = best(lambda: square @ square)
+        if torch.backends.mkldnn.is_available():
+            blocked = square.to_mkldnn()
+            product = min(product, best(lambda: torch.nn.functional.linear(blocked, blocked)))
+    large = torch.ones(2**29 if device == "cuda" else 2**27, device=device)
+    return Limits(2 * side**3 / product, large.nbytes / best(large.sum))
+
+
+def describe(device: str) -> str:
+    if device == "cuda":
+        name = torch.cuda.get_device_name()
+    else:
+        info = Path("/proc/cpuinfo")
+        model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+        kernels = native.variant() if native.VARIANTS else "no C++"
+        name = f"{model[1] if model else platform.machine()}, {torch.get_num_threads()} threads"
+        name += f", {kernels} kernels"
+    rates = limits(device)
+    return (
+        f"{name}, torch {torch.__version__}: "
+        f"{rates.flops / 1e9:.0f} GFLOP/s, {rates.bandwidth / 1e9:.0f} GB/s"
+    )

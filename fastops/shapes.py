@@ -1,0 +1,16 @@
+"""The operators take a fixed rank; the public functions take any leading axes."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+
+def with_rank(x: Tensor, rank: int) -> Tensor:
+    if x.ndim == rank:
+        return x
+    return x[(None,) * (rank - x.ndim)] if x.ndim < rank else x.flatten(0, -rank)
+
+
+def with_leading(x: Tensor, leading: Sequence[int], trailing: int) -> Tensor:
+    """Undo `with_rank` on a result whose last `trailing` axes are its own."""
+    return x if x.ndim == len(leading) + trailing else x.reshape(*leading, *x.shape[-trailing:])

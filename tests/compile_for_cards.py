@@ -1,0 +1,97 @@
+"""Compiles what the launchers really choose, for a card that need not be present.
+
+    python -m tests.compile_for_cards CAPABILITY
+
+Prints one JSON record a kernel. It is a program of its own because Triton cannot compile in a
+process that interprets.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+import fastops
+from fastops import backend, tiles
+
+
+class AbsentCard:
+    def __init__(self, capability):
+        self.capability = capability
+
+    def get_current_target(self):
+        return GPUTarget("cuda", self.capability, 32)
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+
+def resources(compiled):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+        report = subprocess.check_output(command, text=True)
+    usage = {name: int(value) for name, value in re.findall(r"(REG|STACK|LOCAL):(\d+)", report)}
+    return {
+        "kernel": compiled.name,
+        "shared": compiled.metadata.shared,
+        "registers": usage["REG"],
+        "spilled": usage["STACK"] + usage["LOCAL"],
+        "products": "tt.dot" in compiled.asm["ttir"],
+        "tensor_cores": bool(re.search(r"wgmma\.mma_async|mma\.sync", compiled.asm["ptx"])),
+    }
+
+
+def forward_and_backward(function, *shapes, dtype=torch.float32):
+    inputs = [torch.empty(shape, dtype=dtype, requires_grad=True) for shape in shapes]
+    output = function(*inputs)
+    output.backward(torch.empty_like(output))
+
+
+def at_paper_size():
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        volume, tokens = (1, 12, 120, 120, 78), (1, 4, 1960, 96)
+        forward_and_backward(fastops.HartleyMHA3d(12, dtype=dtype), volume, dtype=dtype)
+        forward_and_backward(
+            fastops.HartleyConv3d(12, 12, (14, 14, 10)).to(dtype), volume, dtype=dtype
+        )
+        forward_and_backward(fastops.selu_attention, tokens, tokens, tokens, dtype=dtype)
+
+
+def at_odd_sizes():
+    """Triton turns an argument equal to 1 into a constant, which can break a kernel's types."""
+    forward_and_backward(fastops.HartleyMHA3d(1, 1, heads=1, group=1), (1, 1, 2, 2, 2))
+    forward_and_backward(fastops.selu_attention, *[(1, 1, 1, 1)] * 3)
+    forward_and_backward(fastops.selu_attention, (2, 3, 7, 45), (2, 3, 9, 45), (2, 3, 9, 301))
+
+
+def main(capability):
+    triton.runtime.driver.set_active(AbsentCard(capability))
+    compiled = {}
+
+    def compile_only(kernel, programs, like, *arguments, **constants):
+        binary = kernel.warmup(*arguments, grid=(programs,), **tiles.OPTIONS, **constants)
+        compiled[binary.hash] = binary
+
+    tiles.launch = compile_only
+    tiles.multiprocessors = lambda like: 132
+    backend._obstacle = lambda *arguments: None
+    with fastops.use_backend("triton"):
+        for run in (at_paper_size, at_odd_sizes):
+            compiled.clear()
+            run()
+            for binary in compiled.values():
+                print(json.dumps({"paper": run is at_paper_size, **resources(binary)}))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,80 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import fastops
+from fastops import native
+
+GPU = torch.cuda.is_available()
+if not GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=12,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Backend:
+    name: str
+    device: str
+
+    def randn(self, *shape, dtype=torch.float32):
+        return torch.randn(shape).to(self.device, dtype)
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_poisoned():
+    """In deterministic mode torch.empty fills with NaN, so an unwritten output shows."""
+    torch.manual_seed(0)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+def _enter(request, monkeypatch):
+    name, _, variant = request.param.partition("-")
+    if variant:
+        monkeypatch.setattr(native, "variant", lambda: variant)
+    if name == "triton":
+        pytest.importorskip("triton")
+    with fastops.use_backend(name):
+        yield Backend(name, "cuda" if GPU and name == "triton" else "cpu")
+
+
+@pytest.fixture(params=["reference", *(f"cpu-{name}" for name in native.VARIANTS), "triton"])
+def backend(request, monkeypatch):
+    """Every backend, with each instruction set that this processor has."""
+    yield from _enter(request, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", "triton"])
+def kernels(request, monkeypatch):
+    """The two backends that go through the registered operators."""
+    yield from _enter(request, monkeypatch)
+
+
+@pytest.fixture(params=[1, 2, 3])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def real_data():
+    folder = Path(os.environ.get("FASTOPS_TEST_DATA", ""))
+    if not (folder / "brats").is_dir():
+        pytest.skip("FASTOPS_TEST_DATA does not name a folder of real scans")
+    return folder

@@ -1,0 +1,55 @@
+"""The Triton kernels compile for real cards, fit them, and use their tensor cores."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+SHARED_BYTES = {80: 166_912, 86: 101_376, 90: 232_448}
+KERNELS = {"transform_planes", "analyse_depth", "synthesise_depth", "weighted_sum"}
+
+
+@pytest.fixture(scope="module")
+def compilers():
+    """All cards compile side by side."""
+    running = {
+        card: subprocess.Popen(
+            [sys.executable, "-m", "tests.compile_for_cards", str(card)],
+            cwd=Path(__file__).parents[1],
+            env=os.environ | {"TRITON_INTERPRET": "0"},
+            stdout=subprocess.PIPE,
+        )
+        for card in SHARED_BYTES
+    }
+    yield running
+    for process in running.values():
+        process.kill()
+
+
+@pytest.mark.parametrize("card", SHARED_BYTES)
+def test_card(compilers, card):
+    output, _ = compilers[card].communicate()
+    assert compilers[card].returncode == 0
+    records = [json.loads(line) for line in output.splitlines()]
+    assert {record["kernel"] for record in records} == KERNELS
+    for record in records:
+        assert record["shared"] <= SHARED_BYTES[card], record
+        assert record["tensor_cores"] == record["products"], record
+        assert not (record["paper"] and record["spilled"]), record
+
+
+def test_tf32_only_where_torch_allows_it():
+    from fastops.tiles import dot_precision
+
+    assert dot_precision() == "tf32x3"
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert dot_precision() == "tf32"
+    finally:
+        torch.set_float32_matmul_precision("highest")

@@ -1,0 +1,129 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastops import selu_attention
+
+from . import oracles
+from .compare import GRADIENT_LAYOUTS, LAYOUTS, assert_close, assert_matches, gradient_like
+
+
+def draw_qkv(backend, batch, heads, queries, keys, features, values, dtype=torch.float32):
+    shapes = [(queries, features), (keys, features), (keys, values)]
+    return [backend.randn(batch, heads, *shape, dtype=dtype) for shape in shapes]
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        (1, 1, 1, 1, 1, 1),
+        (2, 3, 7, 11, 5, 13),
+        (1, 1, 101, 53, 96, 96),
+        (1, 1, 3, 150, 40, 17),
+        (1, 2, 131, 2, 8, 64),
+        (1, 1, 9, 10, 131, 200),
+    ],
+    ids=["least", "prime", "paper-width", "few-queries", "few-keys", "wide"],
+)
+def test_values_and_gradients(backend, sizes):
+    assert_matches(selu_attention, oracles.attention, draw_qkv(backend, *sizes))
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e-4, 30.0, -1.0, 0.0])
+def test_scales(backend, scale):
+    assert_matches(
+        lambda *qkv: selu_attention(*qkv, scale=scale),
+        lambda *qkv: oracles.attention(*qkv, scale),
+        draw_qkv(backend, 1, 2, 9, 12, 6, 5),
+    )
+
+
+def test_selu_is_accurate_at_every_magnitude(backend):
+    magnitudes = torch.cat([torch.logspace(-30, 30, 200), torch.linspace(0.01, 3, 200)])
+    q = torch.cat([magnitudes, -magnitudes]).to(backend.device)[:, None]
+    one = q.new_ones(1, 1)
+    got = selu_attention(q, one, one).double()
+    torch.testing.assert_close(got, F.selu(q.double()), rtol=2e-6, atol=0)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_strided_input(backend, layout):
+    qkv = map(layout, draw_qkv(backend, 2, 2, 10, 9, 17, 18))
+    assert_matches(selu_attention, oracles.attention, qkv)
+
+
+@pytest.mark.parametrize("layout", GRADIENT_LAYOUTS)
+def test_strided_gradient(backend, layout):
+    qkv = draw_qkv(backend, 2, 2, 10, 9, 17, 18)
+    assert_matches(selu_attention, oracles.attention, qkv, make_gradient=gradient_like(layout))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision(backend, dtype):
+    assert_matches(selu_attention, oracles.attention, draw_qkv(backend, 1, 2, 9, 20, 8, 8, dtype))
+
+
+def test_scores_beyond_float16_do_not_overflow(backend):
+    q, k, v = draw_qkv(backend, 1, 1, 8, 8, 16, 4, torch.float16)
+    q, k = q * 1000, k * 1000
+    small = v / 1000
+    exact = oracles.attention(q.double(), k.double(), small.double())
+    assert_close(selu_attention(q, k, small), exact)
+    with torch.autocast(backend.device, torch.float16):
+        got = selu_attention(q, k, v.float())
+    assert_close(got, oracles.attention(q.double(), k.double(), v.double()))
+
+
+@pytest.mark.parametrize(
+    "leading", [[(), (), ()], [(3,), (1,), (3,)], [(2, 3), (2, 1), (1, 1)], [(2, 1, 2), (2,), ()]]
+)
+def test_leading_axes_broadcast(backend, leading):
+    qkv = [backend.randn(*each, 5, 4) for each in leading]
+    assert_matches(selu_attention, oracles.attention, qkv)
+
+
+def test_one_tensor_as_queries_keys_and_values(backend):
+    x = backend.randn(1, 2, 30, 8)
+    assert_matches(lambda x: selu_attention(x, x, x), lambda x: oracles.attention(x, x, x), [x])
+
+
+SIZES = st.tuples(*(st.integers(1, most) for most in (2, 2, 110, 70, 40, 40)))
+
+
+@given(SIZES, st.sampled_from(LAYOUTS))
+@settings(max_examples=5)
+def test_drawn_sizes(backend, sizes, layout):
+    assert_matches(selu_attention, oracles.attention, map(layout, draw_qkv(backend, *sizes)))
+
+
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+@given(st.tuples(*(st.integers(1, most) for most in (3, 9, 230, 60, 70, 70))))
+def test_drawn_sizes_on_any_thread_count(kernels, threads, sizes):
+    assert_matches(selu_attention, oracles.attention, draw_qkv(kernels, *sizes))
+
+
+@pytest.mark.parametrize("which", range(3))
+def test_nan_goes_where_the_definition_sends_it(backend, which):
+    qkv = draw_qkv(backend, 1, 2, 5, 6, 4, 3)
+    qkv[which][0, 1, 2, 1] = torch.nan
+    expected = oracles.attention(*qkv).isnan()
+    assert expected.any()
+    assert torch.equal(selu_attention(*qkv).isnan(), expected)
+
+
+@pytest.mark.parametrize("axis", range(6))
+def test_empty_axis(backend, axis):
+    sizes = [0 if i == axis else 3 for i in range(6)]
+    assert_matches(
+        selu_attention, lambda *qkv: oracles.attention(*qkv, 1.0), draw_qkv(backend, *sizes)
+    )
+
+
+def test_scores_are_not_saved_for_backward(kernels):
+    qkv = [each.requires_grad_() for each in draw_qkv(kernels, 1, 1, 64, 64, 2, 2)]
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.numel()), lambda x: x):
+        selu_attention(*qkv)
+    assert sum(saved) == sum(each.numel() for each in qkv)

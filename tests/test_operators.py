@@ -1,0 +1,108 @@
+"""The ops as torch's compiler and function transforms see them."""
+
+import pytest
+import torch
+from torch import nn
+
+import fastops
+
+from .compare import assert_close, with_gaps
+
+ops = torch.ops.fastops
+
+
+def network(device):
+    return nn.Sequential(
+        fastops.HartleyMHA3d(3, (2, 1, 2), heads=2, norm="ortho"), fastops.HartleyConv3d(3, 2, 1)
+    ).to(device)
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def test_opcheck(kernels):
+    def leaf(*shape):
+        return with_gaps(kernels.randn(*shape)).requires_grad_()
+
+    q, k, v = leaf(1, 2, 3, 4), leaf(1, 2, 5, 4), leaf(1, 2, 5, 6)
+    samples = [
+        (ops.dht3d, leaf(1, 2, 4, 5, 6), [2, 1, 2], 1.0, None),
+        (ops.dht3d, leaf(1, 2, 4, 5, 6), [2, 1, 2], 0.0, [2, 2, 1]),
+        (ops.idht3d, leaf(1, 2, 2, 4, 2), [3, 4, 5], 0.0, torch.float32, False),
+        (ops.idht3d, leaf(1, 1, 2, 1, 2, 2, 2, 3), [3, 4, 5], 0.5, torch.bfloat16, True),
+        (ops.selu_attention, q, k, v, 0.5),
+        (ops.selu_attention_backward, *(x.detach() for x in (q, k, v, leaf(1, 2, 3, 6))), 0.5),
+    ]
+    for operator, *arguments in samples:
+        results = torch.library.opcheck(operator, (*arguments, kernels.name))
+        assert set(results.values()) == {"SUCCESS"}
+
+
+def assert_same_with_gradients(compiled, layers, x):
+    leaves = [x.requires_grad_(), *layers.parameters()]
+    got, want = compiled(x), layers(x)
+    assert_close(got, want)
+    gradients = [torch.autograd.grad(y.float().square().sum(), leaves) for y in (got, want)]
+    for pair in zip(*gradients, strict=True):
+        assert_close(*pair)
+
+
+def test_compiles_as_one_graph(kernels):
+    layers = network(kernels.device)
+    compiled = torch.compile(layers, fullgraph=True)
+    assert_same_with_gradients(compiled, layers, kernels.randn(2, 3, 4, 5, 6))
+
+
+@pytest.mark.parametrize(
+    ("backend", "dynamic"),
+    [("reference", False), ("cpu", None), ("cpu", True)],
+    indirect=["backend"],
+)
+def test_compiles_with_changing_sizes_and_layouts(backend, dynamic):
+    layers = network("cpu")
+    compiled = torch.compile(layers, fullgraph=True, backend="aot_eager", dynamic=dynamic)
+    for shape in [(2, 3, 4, 5, 6), (4, 3, 7, 6, 9)]:
+        assert_same_with_gradients(compiled, layers, torch.randn(shape))
+    x = torch.randn(2, 3, 5, 5, 5).contiguous(memory_format=torch.channels_last_3d)
+    with torch.autocast("cpu", torch.float16):
+        assert_close(compiled(x), layers(x))
+
+
+def test_functions_compile():
+    def run(x):
+        spectrum = fastops.dht3d(x, (2, 2, 1))
+        return fastops.idht3d(fastops.selu_attention(spectrum, spectrum, spectrum), x.shape[-3:])
+
+    x = torch.randn(2, 5, 6, 7)
+    assert_close(torch.compile(run, fullgraph=True, backend="aot_eager")(x), run(x))
+
+
+def test_compiled_code_follows_use_backend():
+    graphs = []
+
+    def record(graph, inputs):
+        graphs.append(graph.code)
+        return graph
+
+    compiled = torch.compile(lambda x: fastops.dht3d(x, 1), fullgraph=True, backend=record)
+    compiled(torch.randn(2, 2, 2))
+    with fastops.use_backend("reference"):
+        compiled(torch.randn(2, 2, 2))
+    assert ["ops.fastops" in code for code in graphs] == [True, False]
+
+
+def test_func_grad(kernels):
+    layers, x = network(kernels.device), kernels.randn(1, 3, 4, 4, 4).requires_grad_()
+    (want,) = torch.autograd.grad(layers(x).square().sum(), x)
+    assert_close(torch.func.grad(lambda x: layers(x).square().sum())(x), want)
+
+
+def test_derivatives_that_kernels_lack_raise(kernels):
+    x = kernels.randn(1, 2, 4, 4).requires_grad_()
+    with pytest.raises(NotImplementedError, match="jvp"):
+        torch.func.jvp(lambda x: fastops.dht3d(x, 1), (x,), (x,))
+    (grad,) = torch.autograd.grad(fastops.selu_attention(x, x, x).sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match=r"use_backend\('reference'\)"):
+        grad.sum().backward()
