@@ -1,7 +1,7 @@
 """Times one case beside its stock forms, in turns, once their values agree."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ class Case:
     name: str
     size: str
     ours: Function
-    stock: dict[str, Function]  # the last of them is also compiled
+    stock: Mapping[str, Function]  # the last of them is also compiled
     inputs: Sequence[Tensor]
     flops: float
     parameters: Sequence[Tensor] = ()

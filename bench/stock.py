@@ -12,7 +12,7 @@ from torch import Tensor
 import fastops
 from fastops.hartley.basis import waves
 
-Transform = Callable[[Tensor, Sequence[int]], Tensor]
+Transform = Callable[..., Tensor]
 
 
 def _kept(k: int, device: torch.device) -> Tensor:

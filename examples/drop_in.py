@@ -11,13 +11,13 @@ import statistics
 import sys
 from pathlib import Path
 
-import nibabel
 import numpy as np
 import torch
 import torch.nn.functional as F
 from monai.losses import DiceCELoss
 from monai.networks.nets import UNet
 from nilearn import datasets
+from nilearn.image import load_img
 from torch import Tensor, nn
 
 import fastops
@@ -39,7 +39,8 @@ class GlobalContext(nn.Module):
 
 def build_network(classes: int) -> UNet:
     network = UNet(3, 1, classes, channels=(12, 24, 48), strides=(2, 2), num_res_units=1)
-    network.model[0] = nn.Sequential(network.model[0], GlobalContext(12))
+    first_level = network.get_submodule("model.0")
+    network.set_submodule("model.0", nn.Sequential(first_level, GlobalContext(12)))
     return network
 
 
@@ -62,7 +63,7 @@ def folder_of_scans(folder: Path, most: int) -> list[tuple[Tensor, Tensor]]:
         mask = folder / "labelsTr" / scan.name.replace("_0000.nii", ".nii")
         if not mask.exists():
             sys.exit(f"{scan} has no mask at {mask}")
-        image, labels = (np.squeeze(nibabel.load(each).get_fdata()) for each in (scan, mask))
+        image, labels = (np.squeeze(load_img(each).get_fdata()) for each in (scan, mask))
         if image.ndim != 3 or image.shape != labels.shape:
             sys.exit(
                 f"{scan} is {image.shape} and its mask {labels.shape}: both must be one 3D grid"

@@ -73,5 +73,5 @@ def check_layer_input(x: Tensor, channels: int, weight: Tensor) -> None:
     mixable = torch.float64 not in (x.dtype, weight.dtype) and autocast_dtype(x) is not None
     if x.dtype != weight.dtype and not mixable:
         raise TypeError(
-            f"the input is {x.dtype} but the weights are {weight.dtype}; convert one with .to(dtype)"
+            f"the input is {x.dtype} but the weights are {weight.dtype}; use .to(dtype) on one"
         )
