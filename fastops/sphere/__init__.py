@@ -1,0 +1,1 @@
+"""Spherical meshes: icospheres, their patches, and resampling from one sphere to another."""
