@@ -1,0 +1,1 @@
+"""Patch embedding on a mesh: resample, gather and project in one call."""

@@ -1,0 +1,1 @@
+"""The Surface Vision Transformer, its pre-training and its pre-trained weights."""
