@@ -4,7 +4,9 @@
 #include <array>
 #include <memory>
 #include <new>
+#include <optional>
 #include <stdexcept>
+#include <vector>
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -63,6 +65,9 @@ struct Array {
     return is_floats(shape) && contiguous_from(0);
   }
 };
+
+using Maybe = std::optional<Array>;
+using Bases = std::array<Array, 3>;
 
 // Faulting in a fresh volume 4 kB at a time can take ten times as long as computing it.
 inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Index bytes) {

@@ -65,7 +65,7 @@ void DepthTransform::each_strip(float* sheets, Index count, Visit visit) {
   const Index size = g_.sheet_size, strips = ceil_div(size, STRIP);
   parallel_for(threads_, count * strips, [&](int thread, Index task) {
     const Index volume = task / strips, j = task % strips * STRIP;
-    Lookahead idle(folded_[thread], 0, 0);
+    Lookahead idle(folded_[thread], 0, 0, 0);
     visit(Rows{sheets + volume * g_.volume_sheets + j, size},
           Rows{amplitudes_ + volume * g_.depth.waves * size + j, size}, std::min(STRIP, size - j),
           folded_[thread], idle);

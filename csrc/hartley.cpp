@@ -5,8 +5,6 @@
 namespace fastops {
 namespace {
 
-constexpr Index SHEET_BUDGET = 1 << 20;  // floats: the sheets in flight should stay in cache
-
 enum class Direction { FORWARD, INVERSE };
 
 // Channels-last planes share their cache lines, and must be taken together.
@@ -23,7 +21,7 @@ class Team {
 
   void run(Direction direction, Index first, Index count, float scale) {
     const bool interleaved = is_interleaved(volume_);
-    const Index depth = g_.depth.size, channels = volume_.size[1];
+    const Index depth = g_.depth.size, channels = volume_.size[1], next = volume_.stride[2];
     if (direction == Direction::INVERSE) depth_.synthesise(sheets_, first, count, scale);
     parallel_for(threads_, count * depth, [&](int thread, Index task) {
       const Index i = interleaved ? task % count : task / depth;
@@ -31,8 +29,8 @@ class Team {
       const Index offset = (first + i) / channels * volume_.stride[0] +
                            (first + i) % channels * volume_.stride[1] + d * volume_.stride[2];
       float* sheet = sheets_ + (i * depth + d) * g_.sheet_size;
-      if (direction == Direction::FORWARD) planes_[thread].analyse(volume_, offset, sheet);
-      else planes_[thread].synthesise(sheet, volume_, offset);
+      if (direction == Direction::FORWARD) planes_[thread].analyse(volume_, offset, next, sheet);
+      else planes_[thread].synthesise(sheet, volume_, offset, next);
     });
     if (direction == Direction::FORWARD) depth_.analyse(sheets_, first, count, scale);
   }

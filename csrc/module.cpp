@@ -1,9 +1,7 @@
 // The Python module: turns arguments into C++ values and runs a kernel without the GIL.
 #include <Python.h>
 
-#include <optional>
 #include <tuple>
-#include <vector>
 
 #include "kernels.h"
 
@@ -48,10 +46,20 @@ void parse(PyObject* object, Array& to) {
   }
 }
 
+void parse(PyObject* object, std::vector<Array>& to) {
+  to.resize(length(object));
+  for (std::size_t i = 0; i < to.size(); ++i) parse(PyTuple_GetItem(object, i), to[i]);
+}
+
 template <std::size_t COUNT>
 void parse(PyObject* object, std::array<Array, COUNT>& to) {
   require(length(object) == COUNT, "wrong number of arrays");
   for (std::size_t i = 0; i < COUNT; ++i) parse(PyTuple_GetItem(object, i), to[i]);
+}
+
+template <class Value>
+void parse(PyObject* object, std::optional<Value>& to) {
+  if (object != Py_None) parse(object, to.emplace());
 }
 
 class WithoutGil {
@@ -105,6 +113,10 @@ PyMethodDef methods[] = {
     KERNEL(idht),
     KERNEL(attention),
     KERNEL(attention_backward),
+    KERNEL(block),
+    KERNEL(block_backward),
+    KERNEL(upsample),
+    KERNEL(downsample),
     {"supported", supported, METH_NOARGS, nullptr},
     {},
 };

@@ -1,7 +1,7 @@
 // The register-tiled matrix product on which every kernel is built.
 #pragma once
 
-#include "simd.h"
+#include "lookahead.h"
 
 namespace fastops {
 
@@ -41,30 +41,9 @@ struct Accumulate {
   }
 };
 
-// Pulls the memory that will be needed next into cache, a little at each step of a product, so
-// that waiting for it overlaps with arithmetic. Prefetching never faults, whatever the address.
-struct Lookahead {
-  std::uintptr_t address = 0;
-  Index pace = 0;  // bytes a step
-
-  Lookahead() = default;
-  Lookahead(const void* start, Index bytes, Index steps)
-      : address(reinterpret_cast<std::uintptr_t>(start)),
-        pace(std::min<Index>(64, ceil_div(bytes, std::max<Index>(steps, 1)))) {}
-
-  INLINE void step() {
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-    address += pace;
-  }
-};
-
-struct NoLookahead {
-  INLINE void step() {}
-};
-
-// About how many steps a product of this size takes, for pacing a Lookahead.
-constexpr Index product_steps(Index rows, Index columns, Index depth) {
-  return ceil_div(rows * padded(columns), tile_rows(TILE_VECTORS) * PANEL) * depth;
+// About how many tiles a product of this size takes, for pacing a LineList.
+constexpr Index product_tiles(Index rows, Index columns) {
+  return ceil_div(rows, tile_rows(TILE_VECTORS)) * ceil_div(columns, PANEL);
 }
 
 // Calls visit(first column, vectors) for panels that cover the columns, with `vectors` a
@@ -86,6 +65,7 @@ INLINE void multiply_tile(Index rows, Index i, Index j, Index depth, Scalars a, 
                           const Finish& finish, Ahead& ahead) {
   if constexpr (ROWS > 1)
     if (rows < ROWS) return multiply_tile<ROWS - 1, VECTORS>(rows, i, j, depth, a, b, finish, ahead);
+  ahead.tile();
   Vec sums[ROWS][VECTORS];
   UNROLL for (int r = 0; r < ROWS; ++r)
     UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vec{};

@@ -45,6 +45,14 @@ INLINE Word opaque(Word x) {
   return x;
 }
 
+// Keeps a loaded vector in a register, where the optimiser would load it again for each use.
+INLINE Vec in_register(Vec x) {
+#if defined(__AVX512F__) || (defined(__AVX2__) && !defined(FASTOPS_WIDE))
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
 INLINE Vec splat(float x) { return x - Vec{}; }
 
 // Unaligned, but still of float type: unlike memcpy, a store cannot alias pointers and sizes.
@@ -113,6 +121,50 @@ template <class Visit>
 INLINE void each_vector(Index count, Visit visit) {
   for (Index i = 0; i < count - LANES; i += LANES) visit(i);
   visit(count - LANES);
+}
+
+// Visits [0, count) once, as visit(first, lanes). `lanes` is Whole except for a last, short vector.
+struct Whole {};
+
+template <class Visit>
+INLINE void each_part(Index count, Visit visit) {
+  Index i = 0;
+  for (; i + LANES <= count; i += LANES) visit(i, Whole{});
+  if (i < count) visit(i, int(count - i));
+}
+
+template <class Item>
+INLINE Vec load(const Item* from, Whole) { return load(from); }
+template <class Item>
+INLINE void store(Item* to, Vec x, Whole) { store(to, x); }
+INLINE Vec keep(Vec x, Whole) { return x; }
+
+template <class Item>
+INLINE Vec load(const Item* from, int lanes) {
+  Item some[LANES] = {};
+  for (int i = 0; i < LANES; ++i)
+    if (i < lanes) some[i] = from[i];
+  return load(some);
+}
+
+template <class Item>
+INLINE void store(Item* to, Vec x, int lanes) {
+  Item some[LANES];
+  store(some, x);
+  for (int i = 0; i < LANES; ++i)
+    if (i < lanes) to[i] = some[i];
+}
+
+// Zeroes the lanes beyond the first `lanes`.
+INLINE Vec keep(Vec x, int lanes) {
+  constexpr float NUMBERS[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load(NUMBERS) < float(lanes) ? x : Vec{};
+}
+
+// Into the second cache. It never faults, whatever the address.
+INLINE void prefetch(const void* start, Index bytes_on = 0) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(start) + bytes_on;
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 // to[j][i] = from[i][j] on a square of side SQUARE, which divides LANES.

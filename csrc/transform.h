@@ -10,7 +10,7 @@
 
 namespace fastops {
 
-using Bases = std::array<Array, 3>;
+constexpr Index SHEET_BUDGET = 1 << 20;  // floats: the sheets in flight should stay in cache
 
 struct Geometry {
   Axis depth, height, width;
@@ -31,13 +31,10 @@ class PlaneTransform {
  public:
   explicit PlaneTransform(const Geometry&);
 
-  // A plane's rows must hold at least LANES floats. `next` is memory to fetch meanwhile.
-  void analyse(Rows plane, float* sheet, const void* next, Index next_bytes);
-  void synthesise(float* sheet, Rows plane, const void* next, Index next_bytes);
-
-  // The same on the plane at `offset` of a volume with any strides and element type.
-  void analyse(const Array& volume, Index offset, float* sheet);
-  void synthesise(float* sheet, const Array& volume, Index offset);
+  // On the plane at `offset` of a volume with any strides and element type. The plane that lies
+  // `next` elements further on is fetched meanwhile.
+  void analyse(const Array& volume, Index offset, Index next, float* sheet);
+  void synthesise(float* sheet, const Array& volume, Index offset, Index next);
 
  private:
   bool usable_in_place(const Array& volume) const;

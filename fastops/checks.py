@@ -61,13 +61,26 @@ def triple(name: str, value: int | Sequence[int]) -> Triple:
     return d, h, w
 
 
+def check_operands(like: Tensor, **operands: tuple[Tensor | None, Sequence[int]]) -> None:
+    """For operators, which can be called without the public functions: name=(tensor, shape)."""
+    for name, (tensor, shape) in operands.items():
+        if tensor is None:
+            continue
+        check_floating(name, tensor)
+        if tensor.shape != tuple(shape) or tensor.device != like.device:
+            raise ValueError(
+                f"{name} must be {tuple(shape)} on {like.device}, "
+                f"not {tuple(tensor.shape)} on {tensor.device}"
+            )
+
+
 def check_layer_input(x: Tensor, channels: int, weight: Tensor) -> None:
     """Check a volume against the layer that owns `weight`."""
     check_floating("the input", x)
-    if x.ndim not in (4, 5) or x.shape[-4] != channels:
+    if x.ndim != 5 or x.shape[1] != channels:
         raise ValueError(
-            f"expected (batch, {channels}, depth, height, width), with or without the batch, but "
-            f"got {tuple(x.shape)}; reshape the input or build the layer for its channel count"
+            f"expected (batch, {channels}, depth, height, width) but got {tuple(x.shape)}; "
+            "reshape the input, or build the layer for its channel count"
         )
     check_same_device(input=x, weights=weight)
     mixable = torch.float64 not in (x.dtype, weight.dtype) and autocast_dtype(x) is not None

@@ -1,6 +1,8 @@
 """Loads the C++ kernels for this processor and hands tensors to them."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,6 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from .precision import cast
 
 
 def _usable_variants() -> tuple[str, ...]:
@@ -44,6 +48,24 @@ def run(kernel: str, *arguments: Any) -> None:
 def storable(dtype: torch.dtype) -> torch.dtype:
     """The type in which the kernels read or write a volume of `dtype`."""
     return dtype if dtype == torch.bfloat16 else torch.float32
+
+
+def readable(volume: Tensor) -> Tensor:
+    return cast(volume, storable(volume.dtype))
+
+
+@contextmanager
+def writable(*volumes: Tensor | None) -> Iterator[list[Tensor | None]]:
+    """The volumes themselves, or stand-ins of a storable type that are copied back."""
+    stand_ins = {
+        i: torch.empty_like(volume, dtype=torch.float32)
+        for i, volume in enumerate(volumes)
+        if volume is not None and volume.dtype != storable(volume.dtype)
+    }
+    yield [stand_ins.get(i, volume) for i, volume in enumerate(volumes)]
+    for i, volume in enumerate(volumes):
+        if volume is not None and i in stand_ins:
+            volume.copy_(stand_ins[i])
 
 
 def _describe(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The operators take a fixed rank; the public functions take any leading axes."""
+"""Between the shapes and strides that users bring and those that the operators take."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,11 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
     if x.ndim == rank:
         return x
     return x[(None,) * (rank - x.ndim)] if x.ndim < rank else x.flatten(0, -rank)
+
+
+def with_whole_planes(volume: Tensor) -> Tensor:
+    """The volume, or a copy, with each (height, width) plane in one run of memory."""
+    return volume if volume.stride()[-2:] == (volume.shape[-1], 1) else volume.contiguous()
 
 
 def with_leading(x: Tensor, leading: Sequence[int], trailing: int) -> Tensor:

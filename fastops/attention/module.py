@@ -72,7 +72,7 @@ class HartleyMHA3d(SpectralLayer):
         by_head = attended.reshape(batch, self.heads, tokens * members, v.shape[3])
         return (by_head @ to_out).sum(1).reshape(batch, *grid, self.out_channels)
 
-    def _any_weight(self) -> Tensor:
+    def any_weight(self) -> Tensor:
         return self.qkv_weight
 
     def extra_repr(self) -> str:

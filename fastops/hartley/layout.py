@@ -34,6 +34,11 @@ def cells(spectrum: Tensor) -> Tensor:
     return spectrum.permute(0, 7, 1, 4, 2, 5, 3, 6)
 
 
+def flattened(spectrum: Tensor) -> tuple[Tensor, int]:
+    """The spectrum with its frequencies along one axis, frequency zero first, and that axis."""
+    return (spectrum.flatten(2), 2) if spectrum.ndim == 5 else (spectrum.flatten(1, 6), 1)
+
+
 def modes_of(spectrum: Tensor) -> list[int]:
     sizes = spectrum.shape
     if spectrum.ndim == 5:

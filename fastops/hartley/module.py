@@ -33,13 +33,18 @@ class SpectralLayer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(x, Tensor) and x.ndim == 4 and x.shape[0] == self.in_channels:
             return self.forward(x[None])[0]
-        check_layer_input(x, self.in_channels, self._any_weight())
-        power, dtype = norm_power(self.norm), layer_dtype(x)
+        check_layer_input(x, self.in_channels, self.any_weight())
+        return self.apply_to(x, layer_dtype(x))
+
+    def apply_to(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """`forward` on a batch that has been checked already."""
+        power = norm_power(self.norm)
         with without_autocast(x):
             spectrum = self.mix(analyse(x, self.modes, power, self.group))
             return synthesise(spectrum, x.shape[2:], 1 - power, dtype, is_channels_last(x))
 
-    def _any_weight(self) -> Tensor:
+    def any_weight(self) -> Tensor:
+        """A parameter, for the device and type of them all."""
         raise NotImplementedError
 
     def extra_repr(self) -> str:
@@ -86,7 +91,7 @@ class HartleyConv3d(SpectralLayer):
         odd = torch.einsum("oidhw,bidhw->bodhw", weight, mirrored - spectrum)
         return (even + _mirror(odd)) / 2
 
-    def _any_weight(self) -> Tensor:
+    def any_weight(self) -> Tensor:
         return self.weight
 
     def extra_repr(self) -> str:

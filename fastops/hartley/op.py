@@ -85,6 +85,17 @@ def check_fit(shape: Sequence[int], modes: Sequence[int]) -> None:
         )
 
 
+def check_spectrum(spectrum: Tensor, shape: Sequence[int]) -> None:
+    """For operators, which can be called without the public functions."""
+    modes = triple("modes", layout.modes_of(spectrum))
+    check_fit(shape, modes)
+    expected = layout.spectrum_shape(
+        spectrum.shape[0], layout.channels_of(spectrum), modes, layout.group_of(spectrum)
+    )
+    if list(spectrum.shape) != expected or spectrum.dtype != torch.float32:
+        raise ValueError("the operator takes a float32 spectrum of even sizes")
+
+
 def is_channels_last(x: Tensor) -> bool:
     return x.stride(1) == 1 and x.shape[1] > 1 and x.stride(4) > 1
 
@@ -109,6 +120,10 @@ def _scale(shape: Sequence[int], power: float) -> float:
 def _empty_spectrum(
     x: Tensor, modes: Sequence[int], power: float, group: layout.Group, backend: str
 ) -> Tensor:
+    return new_spectrum(x, modes, group)
+
+
+def new_spectrum(x: Tensor, modes: Sequence[int], group: layout.Group) -> Tensor:
     batch, channels, *shape = x.shape
     check_floating("x", x)
     check_fit(shape, triple("modes", modes))
@@ -144,13 +159,7 @@ def _empty_volume(
     channels_last: bool,
     backend: str,
 ) -> Tensor:
-    modes = triple("modes", layout.modes_of(spectrum))
-    check_fit(shape, modes)
-    expected = layout.spectrum_shape(
-        spectrum.shape[0], layout.channels_of(spectrum), modes, layout.group_of(spectrum)
-    )
-    if list(spectrum.shape) != expected or spectrum.dtype != torch.float32:
-        raise ValueError("the operator takes a float32 spectrum of even sizes: call idht3d")
+    check_spectrum(spectrum, shape)
     return torch.empty(
         (spectrum.shape[0], layout.channels_of(spectrum), *shape),
         dtype=dtype,

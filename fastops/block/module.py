@@ -1,0 +1,140 @@
+"""The residual block, and the way blocks hand on to each other."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..backend import choose
+from ..checks import check_layer_input
+from ..hartley.module import Device, SpectralLayer
+from ..hartley.op import check_fit, is_channels_last, memory_format, norm_power
+from ..precision import cast, layer_dtype, without_autocast, working_dtype
+from . import op, reference
+from .statistics import Summarised, normalised
+
+# What one Triton program can hold. Beyond it, the block runs unfused around the fused transforms.
+GPU_CHANNELS, GPU_WIDTH_MODES = 64, 31
+
+
+class Activation3d(nn.Module):
+    """SELU(LN(W x + b)), or SELU(LN(x)) without `mix`. LN is over channels and space together."""
+
+    spectral: SpectralLayer | None
+
+    def __init__(
+        self,
+        channels: int,
+        mix: bool = True,
+        eps: float = 1e-3,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.channels, self.spectral = channels, None
+        self.point = nn.Linear(channels, channels, device=device, dtype=dtype) if mix else None
+        self.norm = nn.GroupNorm(1, channels, eps, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        self.norm.reset_parameters()
+        if self.point is not None:
+            nn.init.xavier_uniform_(self.point.weight)
+            nn.init.zeros_(self.point.bias)
+
+    def forward(self, x: Tensor | Summarised, following: "Activation3d | None" = None) -> Any:
+        """Return a tensor, or with `following` possibly a Summarised for that layer to take."""
+        values = x.values if isinstance(x, Summarised) else x
+        if isinstance(values, Tensor) and values.ndim == 4 and values.shape[0] == self.channels:
+            return self.forward(values[None])[0]
+        check_layer_input(values, self.channels, self.norm.weight)
+        if self.spectral is not None:
+            check_fit(values.shape[2:], self.spectral.modes)
+        dtype, backend = layer_dtype(values), choose(values)
+        with without_autocast(values):
+            if not self._fuses_on(backend):
+                y = cast(self._unfused(cast(values, working_dtype(values))), dtype)
+            else:
+                if not isinstance(x, Summarised):
+                    x = op.summarise(values, *self._spectrum_layout(), backend)
+                affine, skip = normalised(x, self.point, self._far(x), self.norm), self._has_skip()
+                if following is not None and self._hands_on_to(following, backend):
+                    layout = following._spectrum_layout()
+                    return op.step_and_summarise(values, affine, skip, *layout, dtype, backend)
+                y = op.step(values, affine, skip, dtype, backend)
+        return y.contiguous(memory_format=memory_format(is_channels_last(values)))
+
+    def _unfused(self, x: Tensor) -> Tensor:
+        far = None if self.spectral is None else self.spectral.apply_to(x, x.dtype)
+        y = reference.activate(x, self.point, far, self.norm)
+        return x + y if self._has_skip() else y
+
+    def _far(self, x: Summarised) -> Tensor | None:
+        if self.spectral is None or x.spectrum is None:
+            return None
+        if self.spectral.norm == "forward":
+            return self.spectral.mix(x.spectrum)
+        scale = math.prod(list(x.values.shape[2:])) ** (1 - norm_power(self.spectral.norm))
+        return self.spectral.mix(x.spectrum * scale) / scale
+
+    def _has_skip(self) -> bool:
+        return self.spectral is not None
+
+    def _spectrum_layout(self) -> tuple[op.Modes, op.Modes]:
+        return (None, None) if self.spectral is None else (self.spectral.modes, self.spectral.group)
+
+    def _fuses_on(self, backend: str) -> bool:
+        if backend != "triton":
+            return backend == "cpu"
+        width_modes = 0 if self.spectral is None else self.spectral.modes[2]
+        return self.channels <= GPU_CHANNELS and width_modes <= GPU_WIDTH_MODES
+
+    def _hands_on_to(self, following: "Activation3d", backend: str) -> bool:
+        ours, theirs = self._spectrum_layout()[0], following._spectrum_layout()[0]
+        return following._fuses_on(backend) and (ours is None or theirs is None or ours == theirs)
+
+
+class HartleyBlock3d(Activation3d):
+    """x + SELU(LN(W x + b + spectral(x))), around a HartleyMHA3d or a HartleyConv3d.
+
+    `device` and `dtype` default to those of `spectral`.
+    """
+
+    def __init__(
+        self,
+        spectral: SpectralLayer,
+        eps: float = 1e-3,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        if not isinstance(spectral, SpectralLayer):
+            raise TypeError(
+                f"expected a layer to wrap, as in HartleyBlock3d(HartleyMHA3d(12)), not {spectral!r}"
+            )
+        if spectral.in_channels != spectral.out_channels:
+            raise ValueError(
+                f"a residual block keeps its width, but this layer goes from "
+                f"{spectral.in_channels} to {spectral.out_channels} channels"
+            )
+        weight = spectral.to(device=device, dtype=dtype).any_weight()
+        super().__init__(spectral.in_channels, True, eps, device=weight.device, dtype=weight.dtype)
+        self.spectral = spectral
+
+
+def feature_maps(blocks: Iterable[nn.Module], x: Tensor) -> Iterator[Tensor]:
+    """Run blocks one after another and yield each one's output.
+
+    Each block prepares the next one's transform and statistics while it writes its own output,
+    which saves a pass over the volume.
+    """
+    layers = list(blocks)
+    handed: Tensor | Summarised = x
+    del x  # or the generator would keep it alive to the end
+    for layer, following in zip(layers, [*layers[1:], None], strict=False):
+        hands_on = isinstance(layer, Activation3d) and isinstance(following, Activation3d)
+        handed = layer(handed, following) if hands_on else layer(handed)
+        yield handed.values if isinstance(handed, Summarised) else handed

@@ -1,0 +1,77 @@
+"""Layer normalisation without a pass over the volume.
+
+The mean and variance of z = W x + b + idht(S) follow from x's mean, covariance and spectrum, since
+the Hartley waves are orthogonal. Normalising z is then a change of W, b and S.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..hartley import layout
+
+
+class Summarised(NamedTuple):
+    """A feature map, with all that the next block needs to know before it reads it."""
+
+    values: Tensor
+    spectrum: Tensor | None
+    mean: Tensor  # (batch, channels), float64
+    covariance: Tensor  # (batch, channels, channels), float64
+
+
+class Affine(NamedTuple):
+    """For each sample, u = weight (x - centre) + bias + idht(far), in float32."""
+
+    centre: Tensor
+    weight: Tensor | None
+    bias: Tensor | None
+    far: Tensor | None
+
+
+def normalised(
+    x: Summarised, point: nn.Linear | None, far: Tensor | None, norm: nn.GroupNorm
+) -> Affine:
+    """The Affine that equals norm(point(x) + idht(far)).
+
+    No large mean is ever squared: each term of the variance is centred on its own.
+    """
+    if point is None:
+        weight = torch.eye(x.mean.shape[1], dtype=torch.float64, device=x.mean.device)
+        means = x.mean
+    else:
+        weight = point.weight.double()
+        means = torch.addmm(point.bias.double(), x.mean, weight.T)
+    spread = weight @ x.covariance  # summed against the weights, it gives the variance
+    energy: Tensor | float = 0.0
+    if far is not None and x.spectrum is not None:
+        constant, waves = _split(far)
+        means = means + constant
+        spread = spread.add(waves @ _split(x.spectrum)[1].mT, alpha=2)
+        energy = waves.square().sum((1, 2))
+    offsets = means - means.mean(1, keepdim=True)
+    within = ((spread * weight).sum((1, 2)) + energy).clamp_min(0)
+    variance = (within + offsets.square().sum(1)) / offsets.shape[1]
+    gain = norm.weight * (variance + norm.eps).rsqrt()[:, None]
+
+    centre = x.mean.detach().float()
+    offsets = torch.addmm(offsets, centre - x.mean, weight.T)
+    if far is not None:
+        # Frequency zero goes into the bias, where a large one cancels in float64.
+        far = _joined(far, waves * gain.float()[:, :, None])
+    bias = torch.addcmul(norm.bias.double(), gain, offsets)
+    return Affine(centre, (gain[:, :, None] * weight).float(), bias.float(), far)
+
+
+def _split(spectrum: Tensor) -> tuple[Tensor, Tensor]:
+    """Frequency zero as (batch, channels), and the others as (batch, channels, frequencies)."""
+    flat, axis = layout.flattened(spectrum)
+    constant, waves = flat.split([1, flat.shape[axis] - 1], axis)
+    return constant.squeeze(axis), waves.movedim(axis, 2)
+
+
+def _joined(like: Tensor, waves: Tensor) -> Tensor:
+    flat, axis = layout.flattened(like)
+    zero = torch.zeros_like(flat.narrow(axis, 0, 1))
+    return torch.cat([zero, waves.movedim(2, axis)], axis).view(like.shape)

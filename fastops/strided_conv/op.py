@@ -1,0 +1,199 @@
+"""Checks, operators and gradients. Each direction is the other's adjoint.
+
+`weight` is (maps' channels, image's channels, 2, 2, 2), as in both Conv3d and ConvTranspose3d.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..backend import choose, launchers
+from ..checks import check_floating, check_lengths, check_operands
+from ..precision import cast, without_autocast, working_dtype
+from ..registration import define, register
+from ..shapes import with_whole_planes
+from . import reference
+
+
+def halved(shape: Sequence[int]) -> list[int]:
+    return [(size + 1) // 2 for size in shape]
+
+
+def downsample(image: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Tensor:
+    weight, bias = (cast(each, working_dtype(image)) for each in (weight, bias))
+    if (backend := choose(image)) != "reference":
+        return _down(image, weight, bias, dtype, backend)
+    with without_autocast(image):
+        return reference.downsample(image.to(weight.dtype), weight, bias).to(dtype)
+
+
+def upsample(
+    maps: Sequence[Tensor],
+    weight: Tensor,
+    bias: Tensor | None,
+    total: Tensor | None,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+) -> Tensor:
+    """The image of these maps, added to `total`, whose memory may be used for the result."""
+    weight = cast(weight, working_dtype(maps[0]))
+    bias = None if bias is None else cast(bias, weight.dtype)
+    if (backend := choose(maps[0])) == "reference":
+        with without_autocast(weight):
+            image = reference.upsample([each.to(weight.dtype) for each in maps], weight, bias, shape)
+        return (image.contiguous() if total is None else total + image).to(dtype)
+    if total is None or total.dtype != dtype or torch.is_grad_enabled():
+        return _up(weight, bias, total, shape, dtype, backend, maps)
+    _up_in_place(total, weight, bias, backend, maps)
+    return total
+
+
+def _check(image: Sequence[int], weight: Tensor, maps: Sequence[Tensor]) -> None:
+    batch, channels, *shape = image
+    check_lengths("an image's sides", shape)
+    rows = sum([each.shape[1] for each in maps]) if maps else weight.shape[0]
+    check_operands(weight, weight=(weight, (rows, channels, 2, 2, 2)))
+    if len(shape) != 3 or weight.dtype != torch.float32:
+        raise ValueError("the operator takes five axes and float32 weights")
+    for each in maps:
+        check_operands(weight, map=(each, (batch, each.shape[1], *halved(shape))))
+
+
+def _matrix(weight: Tensor) -> Tensor:
+    return weight.flatten(1).contiguous()
+
+
+def _contiguous(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()
+
+
+def _empty_map(
+    image: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype, backend: str
+) -> Tensor:
+    check_floating("image", image)
+    _check(image.shape, weight, [])
+    check_operands(image, weight=(weight, weight.shape), bias=(bias, weight.shape[:1]))
+    return image.new_empty((image.shape[0], weight.shape[0], *halved(image.shape[2:])), dtype=dtype)
+
+
+def _downsample(
+    image: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype, backend: str
+) -> Tensor:
+    out = _empty_map(image, weight, bias, dtype, backend)
+    if out.numel():
+        run = launchers("strided_conv", backend).downsample
+        run(image, _matrix(weight), bias.contiguous(), [], [out])
+    return out
+
+
+def _down_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.backend = inputs[-1]
+
+
+def _down_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    image, weight = ctx.saved_tensors
+    grad_image = None
+    if ctx.needs_input_grad[0]:
+        grad_image = _up(weight, None, None, image.shape[2:], image.dtype, ctx.backend, [grad])
+    (grad_weight,) = _gradients(image, weight, False, ctx.backend, [grad])
+    return grad_image, grad_weight, grad.sum((0, 2, 3, 4), dtype=torch.float32), None, None
+
+
+def _empty_image(
+    weight: Tensor,
+    bias: Tensor | None,
+    addend: Tensor | None,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    backend: str,
+    maps: Sequence[Tensor],
+) -> Tensor:
+    size = (maps[0].shape[0], weight.shape[1], *shape)
+    _check(size, weight, maps)
+    check_operands(weight, bias=(bias, size[1:2]), addend=(addend, size))
+    return weight.new_empty(size, dtype=dtype)
+
+
+def _upsample(
+    weight: Tensor,
+    bias: Tensor | None,
+    addend: Tensor | None,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    backend: str,
+    maps: Sequence[Tensor],
+) -> Tensor:
+    image = _empty_image(weight, bias, addend, shape, dtype, backend, maps)
+    _launch_upsample(maps, weight, bias, _contiguous(addend), image, backend)
+    return image
+
+
+def _check_in_place(
+    image: Tensor, weight: Tensor, bias: Tensor | None, backend: str, maps: Sequence[Tensor]
+) -> None:
+    _check(image.shape, weight, maps)
+    check_operands(image, weight=(weight, weight.shape), bias=(bias, image.shape[1:2]))
+    if not (maps and image.is_contiguous()):
+        raise ValueError("the operator takes at least one map and a contiguous image")
+
+
+def _upsample_onto(
+    image: Tensor, weight: Tensor, bias: Tensor | None, backend: str, maps: Sequence[Tensor]
+) -> None:
+    _check_in_place(image, weight, bias, backend, maps)
+    _launch_upsample(maps, weight, bias, image, image, backend)
+
+
+def _launch_upsample(
+    maps: Sequence[Tensor],
+    weight: Tensor,
+    bias: Tensor | None,
+    addend: Tensor | None,
+    image: Tensor,
+    backend: str,
+) -> None:
+    if image.numel():
+        run = launchers("strided_conv", backend).upsample
+        run([*map(with_whole_planes, maps)], _matrix(weight), _contiguous(bias), addend, image)
+
+
+def _up_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    weight, bias, addend, _, _, ctx.backend, maps = inputs
+    ctx.save_for_backward(weight, *maps)
+    ctx.has_bias, ctx.has_addend = bias is not None, addend is not None
+
+
+def _up_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    weight, *maps = ctx.saved_tensors
+    grad_weight, *grad_maps = _gradients(grad, weight, True, ctx.backend, maps)
+    grad_bias = grad.sum((0, 2, 3, 4), dtype=torch.float32) if ctx.has_bias else None
+    return grad_weight, grad_bias, grad if ctx.has_addend else None, None, None, None, grad_maps
+
+
+def _empty_gradients(
+    image: Tensor, weight: Tensor, of_maps: bool, backend: str, maps: Sequence[Tensor]
+) -> list[Tensor]:
+    check_operands(weight, image=(image, image.shape))
+    _check(image.shape, weight, maps)
+    return [each.new_empty(each.shape) for each in (weight, *(maps if of_maps else []))]
+
+
+def _strided_conv_backward(
+    image: Tensor, weight: Tensor, of_maps: bool, backend: str, maps: Sequence[Tensor]
+) -> list[Tensor]:
+    """The weight's gradient, whichever side is the incoming one, then the maps' if asked."""
+    grad_weight, *grad_maps = _empty_gradients(image, weight, of_maps, backend, maps)
+    if not (image.numel() and maps):
+        return [grad_weight.zero_(), *grad_maps]
+    run = launchers("strided_conv", backend).downsample
+    products = run(image, _matrix(weight), None, [*map(with_whole_planes, maps)], grad_maps)
+    return [grad_weight.copy_(products.view(weight.shape)), *grad_maps]
+
+
+_down = register(_downsample, _empty_map, _down_context, _down_backward)
+_up = register(_upsample, _empty_image, _up_context, _up_backward)
+_up_in_place = define(_upsample_onto, _check_in_place, mutates=["image"])
+_gradients = register(_strided_conv_backward, _empty_gradients)

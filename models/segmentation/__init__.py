@@ -1,0 +1,1 @@
+"""Networks and losses for 3D segmentation."""

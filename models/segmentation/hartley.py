@@ -1,0 +1,100 @@
+"""HartleyMHA and HNOSeg: the two networks of the HartleyMHA paper's figure 1."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from fastops import (
+    Activation3d,
+    Downsample3d,
+    HartleyBlock3d,
+    HartleyConv3d,
+    HartleyMHA3d,
+    Upsample3d,
+    feature_maps,
+)
+from fastops.checks import check_layer_input, check_positive
+from fastops.hartley.module import Device, SpectralLayer
+
+
+class HartleyNetwork(nn.Module):
+    """Halve the image, run residual blocks, and turn all their maps into logits at full size."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        classes: int,
+        spectral: Callable[[], SpectralLayer],
+        blocks: int,
+        device: Device,
+        dtype: torch.dtype | None,
+    ) -> None:
+        super().__init__()
+        check_positive(in_channels=in_channels, classes=classes, blocks=blocks)
+        layers = [spectral() for _ in range(blocks)]
+        self.in_channels, self.modes, width = in_channels, layers[0].modes, layers[0].in_channels
+        self.down = Downsample3d(in_channels, width)
+        self.stem = nn.ModuleList([Activation3d(width, mix=False), Activation3d(width)])
+        self.blocks = nn.ModuleList(map(HartleyBlock3d, layers))
+        self.head = Upsample3d(width * (blocks + 1), classes)
+        self.to(device=device, dtype=dtype)
+
+    def forward(self, image: Tensor) -> Tensor:
+        """(batch, in_channels, D, H, W) to logits (batch, classes, D, H, W)."""
+        check_layer_input(image, self.in_channels, self.head.weight)
+        self._check_size(image.shape[2:])
+        maps = feature_maps([*self.stem, *self.blocks], self.down(image))
+        next(maps)  # the stem's inner map does not reach the head
+        return self.head(maps, image.shape[2:])
+
+    def _check_size(self, shape: Sequence[int]) -> None:
+        least = tuple(4 * k - 1 for k in self.modes)
+        if any(size < needed for size, needed in zip(shape, least, strict=True)):
+            raise ValueError(
+                f"modes {self.modes} do not fit an image of {tuple(shape)}: pad it to at least "
+                f"{least}, or use modes of at most {tuple((size + 1) // 4 for size in shape)}"
+            )
+
+
+class HartleyMHA(HartleyNetwork):
+    """Blocks of multi-head attention between frequencies. The defaults are the paper's."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        classes: int,
+        modes: int | Sequence[int] = (14, 14, 10),
+        *,
+        channels: int = 12,
+        blocks: int = 16,
+        heads: int = 4,
+        group: int | Sequence[int] = 2,
+        norm: str = "forward",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        def spectral() -> SpectralLayer:
+            return HartleyMHA3d(channels, modes, heads, group, norm=norm)
+
+        super().__init__(in_channels, classes, spectral, blocks, device, dtype)
+
+
+class HNOSeg(HartleyNetwork):
+    """Blocks that mix channels with one matrix for all frequencies. The defaults are the paper's."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        classes: int,
+        modes: int | Sequence[int] = (14, 14, 10),
+        *,
+        channels: int = 12,
+        blocks: int = 32,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        def spectral() -> SpectralLayer:
+            return HartleyConv3d(channels, channels, modes)
+
+        super().__init__(in_channels, classes, spectral, blocks, device, dtype)
