@@ -76,8 +76,9 @@ struct Sizes {
 void activate(Tokens keys, Index count, Rows queries, Index columns, Index features, Rows weights) {
   multiply(count, columns, features, keys.by_token(), queries, Assign{weights});
   for (Index j = 0; j < count; ++j)
-    UNROLL for (Index i = 0; i < PANEL; i += LANES)
-      store(weights[j] + i, i < columns ? selu(load(weights[j] + i)) : Vec{});
+    map_selu(
+        padded(columns), [&](Index i, auto) INLINED { return load(weights[j] + i); },
+        [&](Index i, auto, Vec value) INLINED { store(weights[j] + i, value); });
 }
 
 // Finishes a product by multiplying it with the slope of SELU at these weights.

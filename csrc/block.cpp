@@ -18,14 +18,18 @@ template <bool FAR, class Item>
 Vec activate(const float* centred, float* mixed, const float* far, Item* y, Index count, float bias,
              float centre, float skip) {
   Vec sum{};
-  each_part(count, [&](Index i, auto lanes) INLINED {
-    Vec u = load(mixed + i) + bias;
-    if constexpr (FAR) u += load(far + i, lanes);
-    const Vec shifted = keep(fma(load(centred + i), splat(skip), selu(u)), lanes);
-    store(mixed + i, shifted);
-    store(y + i, shifted + centre, lanes);
-    sum += shifted;
-  });
+  map_selu(
+      count,
+      [&](Index i, auto lanes) INLINED {
+        const Vec near = load(mixed + i) + bias;
+        return FAR ? near + load(far + i, lanes) : near;
+      },
+      [&](Index i, auto lanes, Vec value) INLINED {
+        const Vec shifted = keep(fma(load(centred + i), splat(skip), value), lanes);
+        store(mixed + i, shifted);
+        store(y + i, shifted + centre, lanes);
+        sum += shifted;
+      });
   return sum;
 }
 

@@ -34,12 +34,16 @@ void recompute(Workspace& w, Index sample, const Slice& far, Index first, Index 
     const float bias = in.vector(in.bias, sample)[c], skip = in.skip;
     const float *centred = w.centred[c], *from_far = in.far ? far.floats(c) + first : nullptr;
     float *mixed = w.mixed[c], *shifted = w.shifted[c];
-    each_part(count, [=](Index i, auto lanes) INLINED {
-      const Vec near = load(mixed + i) + bias;
-      const Vec value = selu(from_far ? near + load(from_far + i, lanes) : near);
-      store(shifted + i, fma(load(centred + i), splat(skip), value));
-      store(mixed + i, selu_slope(value));
-    });
+    map_selu(
+        count,
+        [=](Index i, auto lanes) INLINED {
+          const Vec near = load(mixed + i) + bias;
+          return from_far ? near + load(from_far + i, lanes) : near;
+        },
+        [=](Index i, auto, Vec value) INLINED {
+          store(shifted + i, fma(load(centred + i), splat(skip), value));
+          store(mixed + i, selu_slope(value));
+        });
   }
 }
 

@@ -9,7 +9,7 @@
 
 namespace fastops {
 
-constexpr Index CHUNK = 192;
+constexpr Index CHUNK = 384;
 static_assert(CHUNK % PANEL == 0);
 
 // The arguments that define u = weight (x - centre) + bias + idht(far).

@@ -8,22 +8,44 @@ namespace fastops {
 constexpr float SELU_SCALE = 1.0507009873554805f;
 constexpr float SELU_FLOOR = 1.7580993408473766f;  // scale * alpha: selu(-inf) is minus this
 
-// SELU_FLOOR * expm1(x) for x <= 0, within 6e-7 relative however small x is.
-INLINE Vec selu_negative(Vec x) {
+// In place, within 6e-7 relative however small x is. The vectors advance together, a step at a
+// time: one alone is a chain too long for the processor to overlap with the next.
+template <int COUNT>
+INLINE void selu(Vec (&x)[COUNT]) {
   const Vec log2e = splat(1.4426950408889634f), rounder = splat(12582912.f);
-  x = at_least(x, splat(-30.f));
-  const Vec shifted = fma(x, log2e, rounder);  // the low bits now hold n = round(x log2 e)
-  const Vec r = fma(x, log2e, rounder - shifted);
-  Vec series = fma(r, splat(0.00133335384f), splat(0.00966624563f));  // minimax (2^r - 1) / r
-  series = fma(series, r, splat(0.0555050022f));
-  series = fma(series, r, splat(0.240223513f));
-  series = fma(series, r, splat(0.693147144f));
-  const Vec power = Vec(Bits(splat(SELU_FLOOR)) + (Bits(shifted) << 23));  // SELU_FLOOR * 2^n
-  return fma(series * r, power, power - SELU_FLOOR);
+  Vec r[COUNT], power[COUNT], series[COUNT];
+#define EACH UNROLL for (int v = 0; v < COUNT; ++v)
+  EACH r[v] = larger(smaller(x[v], Vec{}), splat(-30.f));
+  EACH power[v] = fma(r[v], log2e, rounder);  // the low bits now hold n = round(x log2 e)
+  EACH r[v] = fma(r[v], log2e, rounder - power[v]);
+  EACH power[v] = Vec(Bits(splat(SELU_FLOOR)) + (Bits(power[v]) << 23));  // SELU_FLOOR * 2^n
+  EACH series[v] = fma(r[v], splat(0.00133335384f), splat(0.00966624563f));  // (2^r - 1) / r
+  EACH x[v] = fma(larger(Vec{}, x[v]), splat(SELU_SCALE), power[v] - SELU_FLOOR);  // keeps NaN
+  EACH series[v] = fma(series[v], r[v], splat(0.0555050022f));
+  EACH power[v] *= r[v];
+  EACH series[v] = fma(series[v], r[v], splat(0.240223513f));
+  EACH series[v] = fma(series[v], r[v], splat(0.693147144f));
+  EACH x[v] = fma(series[v], power[v], x[v]);
+#undef EACH
 }
 
-// NaN takes the linear branch, and so stays NaN.
-INLINE Vec selu(Vec x) { return x <= 0.f ? selu_negative(x) : x * SELU_SCALE; }
+// For each part of [0, count), as in each_part: take(i, lanes, SELU(give(i, lanes))).
+template <class Give, class Take>
+INLINE void map_selu(Index count, Give give, Take take) {
+  constexpr int TOGETHER = 3;
+  Index first = 0;
+  for (; first + TOGETHER * LANES <= count; first += TOGETHER * LANES) {
+    Vec x[TOGETHER];
+    UNROLL for (int v = 0; v < TOGETHER; ++v) x[v] = give(first + v * LANES, Whole{});
+    selu(x);
+    UNROLL for (int v = 0; v < TOGETHER; ++v) take(first + v * LANES, Whole{}, x[v]);
+  }
+  each_part(count - first, [&](Index i, auto lanes) INLINED {
+    Vec x[] = {give(first + i, lanes)};
+    selu(x);
+    take(first + i, lanes, x[0]);
+  });
+}
 
 // The derivative, from the value that selu returned.
 INLINE Vec selu_slope(Vec value) { return value > 0.f ? splat(SELU_SCALE) : value + SELU_FLOOR; }

@@ -79,7 +79,13 @@ INLINE Vec load(const BFloat16* from) {
 }
 
 INLINE void store(BFloat16* to, Vec x) {
-  const HalfBits half = __builtin_convertvector(round_to_bfloat16<Bits>(x), HalfBits);
+  const Bits words = round_to_bfloat16<Bits>(x);
+#if defined(__AVX2__) && !defined(__AVX512F__) && !defined(FASTOPS_WIDE)
+  const __m128i half = _mm_packus_epi32(_mm256_castsi256_si128(__m256i(words)),
+                                        _mm256_extracti128_si256(__m256i(words), 1));
+#else
+  const HalfBits half = __builtin_convertvector(words, HalfBits);
+#endif
   std::memcpy(to, &half, sizeof half);
 }
 
@@ -104,16 +110,17 @@ INLINE Vec fma(Vec a, Vec b, Vec c) {
 #endif
 }
 
-// The larger of the two, or `floor` where x is NaN.
-INLINE Vec at_least(Vec x, Vec floor) {
+// Both give b where either is NaN.
 #if defined(__AVX512F__)
-  return _mm512_maskz_max_ps(0xFFFF, x, floor);
+INLINE Vec larger(Vec a, Vec b) { return _mm512_maskz_max_ps(0xFFFF, a, b); }
+INLINE Vec smaller(Vec a, Vec b) { return _mm512_maskz_min_ps(0xFFFF, a, b); }
 #elif defined(__AVX2__) && !defined(FASTOPS_WIDE)
-  return _mm256_max_ps(x, floor);
+INLINE Vec larger(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+INLINE Vec smaller(Vec a, Vec b) { return _mm256_min_ps(a, b); }
 #else
-  return x > floor ? x : floor;
+INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
+INLINE Vec smaller(Vec a, Vec b) { return a < b ? a : b; }
 #endif
-}
 
 // Visits [0, count) a vector at a time, for count >= LANES. The last vector overlaps the one
 // before it instead of being masked, so `visit` must give the same result when repeated.
@@ -129,7 +136,7 @@ struct Whole {};
 template <class Visit>
 INLINE void each_part(Index count, Visit visit) {
   Index i = 0;
-  for (; i + LANES <= count; i += LANES) visit(i, Whole{});
+  _Pragma("GCC unroll 2") for (; i + LANES <= count; i += LANES) visit(i, Whole{});
   if (i < count) visit(i, int(count - i));
 }
 

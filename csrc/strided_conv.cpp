@@ -7,7 +7,7 @@
 namespace fastops {
 namespace {
 
-constexpr Index BAND_VOXELS = 192;
+constexpr Index BAND_VOXELS = 384;
 
 // A few whole rows of one plane of the maps.
 struct Band {
@@ -23,7 +23,7 @@ struct Layout {
     require(image.rank == 5 && weight.is_packed_floats({channels, corners}), "bad image or weight");
     rows_in_band = std::clamp<Index>(BAND_VOXELS / width, 1, height);
     bands_in_plane = ceil_div(height, rows_in_band);
-    row = padded(rows_in_band * width);
+    row = std::max<Index>(PANEL, padded(rows_in_band * width));
   }
 
   void check(const std::vector<Array>& maps) const {
@@ -180,9 +180,19 @@ void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Ma
     if (addend && addend->data != image.data) w.list_image(*addend, band);
     w.list_image(image, band);
     w.list_maps(maps, next);
-    w.read_maps(maps, band);
-    multiply(n.corners, band.voxels, n.channels, {weight.floats(), 1, n.corners}, w.maps,
-             Assign{w.corners}, w.lines.spread_over(product_tiles(n.corners, band.voxels)));
+    auto ahead = w.lines.spread_over(product_tiles(n.corners, band.voxels));
+    each_panel(band.voxels, [&](Index j, auto vectors) {
+      // Copied a panel at a time, the maps never leave the first cache.
+      const Rows panel{w.maps.data, PANEL};
+      const Index count = std::min<Index>(vectors * LANES, band.voxels - j);
+      each_channel(maps, band, [=](Index c, auto* run) INLINED {
+        if (count < vectors * LANES) return copy_run(run + j, 1, panel[c], 1, count);
+        UNROLL for (int i = 0; i < PANEL; i += LANES)
+          if (i < vectors * LANES) store(panel[c] + i, load(run + j + i));
+      });
+      multiply_panel<vectors>(n.corners, 0, n.channels, {weight.floats(), 1, n.corners}, panel,
+                              Assign{{w.corners.data + j, n.row}}, ahead);
+    });
     write_image(w, band, bias, addend, image);
   });
 }

@@ -45,6 +45,11 @@ def run(kernel: str, *arguments: Any) -> None:
     getattr(_kernels(variant()), kernel)(torch.get_num_threads(), *map(_describe, arguments))
 
 
+def gains_from_bfloat16() -> bool:
+    """Narrower vectors spend more time on rounding a map than its smaller size saves."""
+    return VARIANTS[:1] == ("avx512",)
+
+
 def storable(dtype: torch.dtype) -> torch.dtype:
     """The type in which the kernels read or write a volume of `dtype`."""
     return dtype if dtype == torch.bfloat16 else torch.float32

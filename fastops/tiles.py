@@ -37,6 +37,11 @@ def matrices(x: Tensor) -> tuple[Any, ...]:
     return x, *x.shape[-2:], *x.stride()
 
 
+def block_size(count: int) -> int:
+    """The least tile side that holds `count` and that tensor cores take."""
+    return max(16, triton.next_power_of_2(count))
+
+
 def multiprocessors(like: Tensor) -> int:
     if not like.is_cuda:
         return 2  # enough for the interpreter to take the paths that split work

@@ -74,3 +74,24 @@ def gradient_like(layout):
 def shapes_and_modes(draw, largest):
     shape = tuple(draw(st.integers(2, size)) for size in largest)
     return shape, tuple(draw(st.integers(1, size // 2)) for size in shape)
+
+
+def disturbed(module):
+    """Biases start at 0 and gains at 1, which would hide a mistake in their use."""
+    with torch.no_grad():
+        for parameter in module.parameters():
+            if parameter.ndim == 1:
+                parameter += 0.3 * torch.randn(parameter.shape).to(parameter)
+    return module
+
+
+def assert_module_matches(module, oracle, x, **options):
+    """`oracle` takes the input and a dictionary of the module's parameters."""
+    names = [name for name, _ in module.named_parameters()]
+    assert_matches(
+        module,
+        lambda x, *weights: oracle(x, dict(zip(names, weights, strict=True))),
+        [x],
+        module.parameters(),
+        **options,
+    )

@@ -17,7 +17,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import fastops
-from fastops import backend, tiles
+from fastops import backend, models, tiles
+from fastops.block.module import GPU_CHANNELS, GPU_WIDTH_MODES
 
 
 class AbsentCard:
@@ -66,12 +67,19 @@ def at_paper_size():
         )
         forward_and_backward(fastops.selu_attention, tokens, tokens, tokens, dtype=dtype)
 
+        # Stem, blocks that hand on or do not, and a head with and without an earlier total.
+        network = models.HNOSeg(4, 4, blocks=5, dtype=dtype)
+        forward_and_backward(network, (1, 4, 240, 240, 155), dtype=dtype)
+
 
 def at_odd_sizes():
     """Triton turns an argument equal to 1 into a constant, which can break a kernel's types."""
     forward_and_backward(fastops.HartleyMHA3d(1, 1, heads=1, group=1), (1, 1, 2, 2, 2))
     forward_and_backward(fastops.selu_attention, *[(1, 1, 1, 1)] * 3)
     forward_and_backward(fastops.selu_attention, (2, 3, 7, 45), (2, 3, 9, 45), (2, 3, 9, 301))
+    forward_and_backward(models.HNOSeg(1, 1, 1, channels=1, blocks=1), (1, 1, 3, 3, 3))
+    widest = fastops.HartleyConv3d(GPU_CHANNELS, GPU_CHANNELS, (1, 1, GPU_WIDTH_MODES))
+    forward_and_backward(fastops.HartleyBlock3d(widest), (1, GPU_CHANNELS, 2, 2, 63))
 
 
 def main(capability):

@@ -43,3 +43,42 @@ def spectral_attention(spectrum, qkv_weight, out_weight, heads, group):
 
 def shared_mix(spectrum, weight):
     return torch.einsum("oc,bcdhw->bodhw", weight, spectrum)
+
+
+def normalise_and_activate(z, weight, bias):
+    mean, variance = z.mean((1, 2, 3, 4), True), z.var((1, 2, 3, 4), correction=0, keepdim=True)
+    scaled = (z - mean) / (variance + 1e-3).sqrt()
+    return F.selu(scaled * weight[:, None, None, None] + bias[:, None, None, None])
+
+
+def _under(weights, prefix):
+    return {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
+
+
+def _pointwise(x, weights):
+    return shared_mix(x, weights["point.weight"]) + weights["point.bias"][:, None, None, None]
+
+
+def block(x, weights, layer):
+    """`layer` is the block's spectral layer, of which only the options are read."""
+    spectrum = dht(x, layer.modes, layer.norm)
+    if "spectral.weight" in weights:
+        spectrum = shared_mix(spectrum, weights["spectral.weight"])
+    else:
+        projections = weights["spectral.qkv_weight"], weights["spectral.out_weight"]
+        spectrum = spectral_attention(spectrum, *projections, layer.heads, layer.group)
+    z = _pointwise(x, weights) + idht(spectrum, x.shape[2:], layer.norm)
+    return x + normalise_and_activate(z, weights["norm.weight"], weights["norm.bias"])
+
+
+def network(image, weights, layers):
+    d, h, w = image.shape[2:]
+    x = F.pad(image, (0, w % 2, 0, h % 2, 0, d % 2))
+    x = F.conv3d(x, weights["down.weight"], weights["down.bias"], stride=2)
+    x = normalise_and_activate(x, weights["stem.0.norm.weight"], weights["stem.0.norm.bias"])
+    x = _pointwise(x, _under(weights, "stem.1."))
+    maps = [normalise_and_activate(x, weights["stem.1.norm.weight"], weights["stem.1.norm.bias"])]
+    for i, layer in enumerate(layers):
+        maps.append(block(maps[-1], _under(weights, f"blocks.{i}."), layer))
+    logits = F.conv_transpose3d(torch.cat(maps, 1), weights["head.weight"], weights["head.bias"], 2)
+    return logits[:, :, :d, :h, :w]

@@ -12,7 +12,11 @@ import torch
 pytest.importorskip("triton")
 
 SHARED_BYTES = {80: 166_912, 86: 101_376, 90: 232_448}
-KERNELS = {"transform_planes", "analyse_depth", "synthesise_depth", "weighted_sum"}
+KERNELS = {
+    *("transform_planes", "analyse_depth", "synthesise_depth", "weighted_sum"),
+    *("step_rows", "step_rows_backward"),
+    *("upsample_tiles", "downsample_tiles", "weight_gradient_tiles"),
+}
 
 
 @pytest.fixture(scope="module")

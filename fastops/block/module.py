@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .. import native
 from ..backend import choose
 from ..checks import check_layer_input
 from ..hartley.module import Device, SpectralLayer
 from ..hartley.op import check_fit, is_channels_last, memory_format, norm_power
-from ..precision import cast, layer_dtype, without_autocast, working_dtype
+from ..precision import cast, function_dtype, layer_dtype, without_autocast, working_dtype
 from . import op, reference
 from .statistics import Summarised, normalised
 
@@ -54,6 +55,8 @@ class Activation3d(nn.Module):
         if self.spectral is not None:
             check_fit(values.shape[2:], self.spectral.modes)
         dtype, backend = layer_dtype(values), choose(values)
+        if following is not None and backend == "cpu" and not native.gains_from_bfloat16():
+            dtype = function_dtype(values)
         with without_autocast(values):
             if not self._fuses_on(backend):
                 y = cast(self._unfused(cast(values, working_dtype(values))), dtype)

@@ -17,6 +17,7 @@ from ..checks import check_floating, check_lengths, check_operands
 from ..hartley import layout
 from ..hartley.basis import real_bases
 from ..hartley.op import KEEPS_TABLES, check_spectrum, new_spectrum
+from ..recycling import new_map
 from ..registration import register
 from ..shapes import with_whole_planes
 from .statistics import Affine, Summarised
@@ -60,7 +61,10 @@ def _check(x: Tensor, affine: Affine, skip: bool, spectrum: Tensor | None) -> Mo
         raise ValueError("without weights the step is the identity")
     vector, matrix = (batch, channels), (batch, channels, channels)
     check_operands(
-        x, centre=(affine.centre, vector), weight=(affine.weight, matrix), bias=(affine.bias, vector)
+        x,
+        centre=(affine.centre, vector),
+        weight=(affine.weight, matrix),
+        bias=(affine.bias, vector),
     )
     modes = None
     for each in (affine.far, spectrum):
@@ -106,7 +110,7 @@ def _empty_step(
     _check(x, Affine(centre, weight, bias, far), skip, None if modes is None else spectrum)
     batch, channels = x.shape[:2] if moments else (0, 0)
     return (
-        x.new_empty(0 if weight is None else x.shape, dtype=dtype),
+        new_map(x, [0] if weight is None else x.shape, dtype),
         spectrum,
         x.new_empty((batch, channels), dtype=torch.float64),
         x.new_empty((batch, channels, channels), dtype=torch.float64),
@@ -195,7 +199,7 @@ def _empty_gradients(
     grad_weight, grad_bias, grad_far = (
         centre.new_empty(0 if each is None else each.shape) for each in (weight, bias, far)
     )
-    return x.new_empty(x.shape), grad_weight, grad_bias, grad_far
+    return new_map(x, x.shape, x.dtype), grad_weight, grad_bias, grad_far
 
 
 def _block_step_backward(

@@ -49,7 +49,7 @@ def normalised(
         constant, waves = _split(far)
         means = means + constant
         spread = spread.add(waves @ _split(x.spectrum)[1].mT, alpha=2)
-        energy = waves.square().sum((1, 2))
+        energy = torch.linalg.vector_norm(waves, dim=(1, 2)).square()
     offsets = means - means.mean(1, keepdim=True)
     within = ((spread * weight).sum((1, 2)) + energy).clamp_min(0)
     variance = (within + offsets.square().sum(1)) / offsets.shape[1]
@@ -58,8 +58,7 @@ def normalised(
     centre = x.mean.detach().float()
     offsets = torch.addmm(offsets, centre - x.mean, weight.T)
     if far is not None:
-        # Frequency zero goes into the bias, where a large one cancels in float64.
-        far = _joined(far, waves * gain.float()[:, :, None])
+        far = _scaled_waves(far, gain.float())
     bias = torch.addcmul(norm.bias.double(), gain, offsets)
     return Affine(centre, (gain[:, :, None] * weight).float(), bias.float(), far)
 
@@ -71,7 +70,9 @@ def _split(spectrum: Tensor) -> tuple[Tensor, Tensor]:
     return constant.squeeze(axis), waves.movedim(axis, 2)
 
 
-def _joined(like: Tensor, waves: Tensor) -> Tensor:
-    flat, axis = layout.flattened(like)
-    zero = torch.zeros_like(flat.narrow(axis, 0, 1))
-    return torch.cat([zero, waves.movedim(2, axis)], axis).view(like.shape)
+def _scaled_waves(spectrum: Tensor, gain: Tensor) -> Tensor:
+    """Frequency zero is dropped: it goes into the bias, where a large one cancels in float64."""
+    flat, axis = layout.flattened(spectrum)
+    scaled = flat * gain.unsqueeze(axis)
+    scaled.select(axis, 0).zero_()
+    return scaled.view(spectrum.shape)

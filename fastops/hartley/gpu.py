@@ -17,16 +17,24 @@ DEPTHS, FREQUENCIES, COLUMNS = 16, 16, 32
 def dht(volume: Tensor, spectrum: Tensor, bases: list[Tensor], scale: float) -> None:
     sheets = _empty_sheets(spectrum, bases)
     _planes(tileable(volume), sheets, bases[1], bases[2].T, TO_SHEETS)
+    join_sheets(sheets, spectrum, bases, scale)
+
+
+def join_sheets(sheets: Tensor, spectrum: Tensor, bases: list[Tensor], scale: float) -> None:
     modes = [basis.shape[0] // 2 for basis in bases]
     tiles = cdiv(2 * modes[0], FREQUENCIES) * cdiv(4 * modes[1] * modes[2], COLUMNS)
     _depth(kernels.analyse_depth, tiles, sheets, spectrum, bases, scale)
 
 
-def idht(spectrum: Tensor, volume: Tensor, bases: list[Tensor], scale: float) -> None:
+def split_into_sheets(spectrum: Tensor, bases: list[Tensor], scale: float) -> Tensor:
     sheets = _empty_sheets(spectrum, bases)
     tiles = cdiv(sheets.shape[2], DEPTHS) * cdiv(sheets.shape[3] * sheets.shape[4], COLUMNS)
     _depth(kernels.synthesise_depth, tiles, sheets, spectrum, bases, scale)
-    written = tileable(volume)
+    return sheets
+
+
+def idht(spectrum: Tensor, volume: Tensor, bases: list[Tensor], scale: float) -> None:
+    sheets, written = split_into_sheets(spectrum, bases, scale), tileable(volume)
     _planes(sheets, written, bases[1].T, bases[2], FROM_SHEETS)
     if written is not volume:
         volume.copy_(written)

@@ -9,7 +9,11 @@ from .. import native
 
 
 def upsample(
-    maps: Sequence[Tensor], weight: Tensor, bias: Tensor | None, addend: Tensor | None, image: Tensor
+    maps: Sequence[Tensor],
+    weight: Tensor,
+    bias: Tensor | None,
+    addend: Tensor | None,
+    image: Tensor,
 ) -> None:
     with native.writable(image) as (written,):
         native.run("upsample", [*map(native.readable, maps)], weight, bias, addend, written)

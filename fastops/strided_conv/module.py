@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..checks import check_layer_input, check_positive
 from ..hartley.module import Device
-from ..precision import layer_dtype, working_dtype
+from ..precision import function_dtype, layer_dtype, working_dtype
 from .op import downsample, halved, upsample
 
 # More maps at once pass over the output less often; fewer are kept in memory for less time.
@@ -32,7 +32,10 @@ class _StridedConv(nn.Module):
 
 
 class Downsample3d(_StridedConv):
-    """Conv3d of kernel and stride 2. Odd sides are padded with zeros at the end."""
+    """Conv3d of kernel and stride 2. Odd sides are padded with zeros at the end.
+
+    Under autocast it returns float32: raw intensities may have too large a mean to be rounded.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class Downsample3d(_StridedConv):
 
     def forward(self, image: Tensor) -> Tensor:
         check_layer_input(image, self.weight.shape[1], self.weight)
-        return downsample(image, self.weight, self.bias, layer_dtype(image))
+        return downsample(image, self.weight, self.bias, function_dtype(image))
 
 
 class Upsample3d(_StridedConv):

@@ -12,9 +12,13 @@ from torch import Tensor
 from ..backend import choose, launchers
 from ..checks import check_floating, check_lengths, check_operands
 from ..precision import cast, without_autocast, working_dtype
+from ..recycling import new_map
 from ..registration import define, register
 from ..shapes import with_whole_planes
 from . import reference
+
+
+LARGEST_PLANE = 2**31  # a GPU kernel counts the voxels of a halved plane in 32 bits
 
 
 def halved(shape: Sequence[int]) -> list[int]:
@@ -42,7 +46,9 @@ def upsample(
     bias = None if bias is None else cast(bias, weight.dtype)
     if (backend := choose(maps[0])) == "reference":
         with without_autocast(weight):
-            image = reference.upsample([each.to(weight.dtype) for each in maps], weight, bias, shape)
+            image = reference.upsample(
+                [each.to(weight.dtype) for each in maps], weight, bias, shape
+            )
         return (image.contiguous() if total is None else total + image).to(dtype)
     if total is None or total.dtype != dtype or torch.is_grad_enabled():
         return _up(weight, bias, total, shape, dtype, backend, maps)
@@ -53,6 +59,10 @@ def upsample(
 def _check(image: Sequence[int], weight: Tensor, maps: Sequence[Tensor]) -> None:
     batch, channels, *shape = image
     check_lengths("an image's sides", shape)
+    if len(shape) == 3 and shape[1] * shape[2] > LARGEST_PLANE:
+        raise ValueError(
+            f"a plane may have at most {LARGEST_PLANE:,} voxels, not {tuple(shape[1:])}"
+        )
     rows = sum([each.shape[1] for each in maps]) if maps else weight.shape[0]
     check_operands(weight, weight=(weight, (rows, channels, 2, 2, 2)))
     if len(shape) != 3 or weight.dtype != torch.float32:
@@ -75,7 +85,7 @@ def _empty_map(
     check_floating("image", image)
     _check(image.shape, weight, [])
     check_operands(image, weight=(weight, weight.shape), bias=(bias, weight.shape[:1]))
-    return image.new_empty((image.shape[0], weight.shape[0], *halved(image.shape[2:])), dtype=dtype)
+    return new_map(image, (image.shape[0], weight.shape[0], *halved(image.shape[2:])), dtype)
 
 
 def _downsample(
@@ -178,7 +188,8 @@ def _empty_gradients(
 ) -> list[Tensor]:
     check_operands(weight, image=(image, image.shape))
     _check(image.shape, weight, maps)
-    return [each.new_empty(each.shape) for each in (weight, *(maps if of_maps else []))]
+    grad_maps = [new_map(each, each.shape, each.dtype) for each in maps if of_maps]
+    return [weight.new_empty(weight.shape), *grad_maps]
 
 
 def _strided_conv_backward(

@@ -25,7 +25,11 @@ def pearson_loss(logits: Tensor, labels: Tensor) -> Tensor:
     check_same_device(logits=logits, labels=labels)
     if labels.ndim == logits.ndim > 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
-    if logits.ndim < 3 or labels.shape != (logits.shape[0], *logits.shape[2:]) or not logits.numel():
+    if (
+        logits.ndim < 3
+        or labels.shape != (logits.shape[0], *logits.shape[2:])
+        or not logits.numel()
+    ):
         raise ValueError(
             f"expected logits (batch, classes, ...) and labels (batch, ...) with at least one "
             f"voxel, but got {tuple(logits.shape)} and {tuple(labels.shape)}"
@@ -43,7 +47,11 @@ def _chunks(logits: Tensor, labels: Tensor) -> Iterator[tuple[slice, Tensor, Ten
     for first in range(0, voxels, step):
         part = slice(first, first + step)
         scores = logits[:, :, part].softmax(1, dtype=dtype)
-        yield part, scores, torch.eq(labels[:, None, part].to(dtype), numbers, out=torch.empty_like(scores))
+        yield (
+            part,
+            scores,
+            torch.eq(labels[:, None, part].to(dtype), numbers, out=torch.empty_like(scores)),
+        )
 
 
 def _empty_sums(logits: Tensor, labels: Tensor) -> Tensor:

@@ -1,0 +1,157 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from fastops import HartleyBlock3d, HartleyConv3d, HartleyMHA3d, feature_maps, use_backend
+
+from . import oracles
+from .compare import (
+    GRADIENT_LAYOUTS,
+    LAYOUTS,
+    assert_close,
+    assert_module_matches,
+    disturbed,
+    gradient_like,
+    shapes_and_modes,
+)
+
+MODES, SHAPE = (1, 2, 3), (2, 5, 19)
+
+
+def conv_block(channels, backend, modes=MODES):
+    return disturbed(
+        HartleyBlock3d(HartleyConv3d(channels, channels, modes), device=backend.device)
+    )
+
+
+def check(block, x, **options):
+    assert_module_matches(block, lambda *a: oracles.block(*a, block.spectral), x, **options)
+
+
+def in_float64(module, x):
+    with use_backend("reference"):
+        return copy.deepcopy(module).double()(x.double())
+
+
+@pytest.mark.parametrize("channels", [2, 7, 8, 12, 24, 32, 67])
+def test_widths(backend, channels):
+    check(conv_block(channels, backend), backend.randn(2, channels, *SHAPE))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"group": 1, "norm": "backward"}, {"norm": "ortho"}], ids=str
+)
+def test_around_attention_at_prime_sizes(backend, options):
+    block = disturbed(HartleyBlock3d(HartleyMHA3d(3, MODES, 2, **options, device=backend.device)))
+    check(block, 0.3 * backend.randn(2, 3, 3, 5, 7))
+
+
+def test_around_per_frequency_weights(kernels):
+    layer = HartleyConv3d(3, 3, MODES, per_frequency=True, device=kernels.device)
+    block, x = disturbed(HartleyBlock3d(layer)), kernels.randn(2, 3, *SHAPE)
+    assert_close(block(x), in_float64(block, x))
+
+
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+@given(shapes_and_modes((7, 40, 40)), st.integers(1, 3), st.integers(2, 14))
+def test_drawn_sizes_on_any_thread_count(kernels, threads, sizes, batch, channels):
+    shape, modes = sizes
+    check(conv_block(channels, kernels, modes), kernels.randn(batch, channels, *shape))
+
+
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+def test_more_samples_than_fit_in_cache_at_once(kernels):
+    block, x = conv_block(8, kernels, (2, 16, 15)), kernels.randn(3, 8, 40, 32, 30)
+    assert_close(block(x), in_float64(block, x))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_strided_input(kernels, layout):
+    check(conv_block(3, kernels), layout(kernels.randn(2, 3, *SHAPE)))
+
+
+@pytest.mark.parametrize("layout", GRADIENT_LAYOUTS)
+def test_strided_gradient(kernels, layout):
+    check(conv_block(3, kernels), kernels.randn(1, 3, *SHAPE), make_gradient=gradient_like(layout))
+
+
+def branch(block, x):
+    """What the block adds, which a large x would otherwise hide."""
+    return block(x).double() - x.double()
+
+
+@pytest.mark.parametrize("mean", [30.0, 1000.0])
+def test_large_mean_that_all_channels_share(backend, mean):
+    """z is then `mean` plus noise of size 1: its raw second moment says nothing of its variance."""
+    block = conv_block(4, backend)
+    with torch.no_grad():
+        block.point.weight.copy_(torch.eye(4))
+        block.spectral.weight.copy_(0.5 * torch.eye(4))
+    x = mean + backend.randn(1, 4, 4, 6, 20)
+    rounding_of_x = mean * 2**-23
+    assert_close(branch(block, x), in_float64(block, x) - x.double(), 1e-5 + 2 * rounding_of_x)
+
+
+def test_constant_background(backend):
+    x = torch.full((1, 3, 4, 6, 20), -5.0, device=backend.device)
+    x[:, :, 1:3, 2:4, 9:12] = backend.randn(1, 3, 2, 2, 3)
+    check(conv_block(3, backend), x)
+
+
+@pytest.mark.parametrize("value", [0.0, 7.0])
+def test_constant_volume(backend, value):
+    block, x = conv_block(3, backend), torch.full((1, 3, *SHAPE), value, device=backend.device)
+    assert_close(block(x), in_float64(block, x))
+    block(x).square().sum().backward()
+    assert all(each.grad.isfinite().all() for each in block.parameters())
+
+
+def test_nan_stays_in_its_sample(backend):
+    x = backend.randn(2, 3, *SHAPE)
+    x[0, 1, 1, 3, 17] = torch.nan
+    y = conv_block(3, backend)(x)
+    assert y[0].isnan().all()
+    assert y[1].isfinite().all()
+
+
+def test_empty_batch(backend):
+    block = conv_block(3, backend)
+    y = block(backend.randn(0, 3, *SHAPE))
+    assert y.shape == (0, 3, *SHAPE)
+    y.sum().backward()
+    assert (block.point.weight.grad == 0).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision(backend, dtype):
+    check(conv_block(3, backend).to(dtype), backend.randn(1, 3, *SHAPE, dtype=dtype))
+
+
+def test_channels_last_and_unbatched_input(kernels):
+    block, x = conv_block(3, kernels), kernels.randn(1, 3, *SHAPE)
+    y = block(x.contiguous(memory_format=torch.channels_last_3d))
+    assert y.is_contiguous(memory_format=torch.channels_last_3d)
+    assert_close(y, block(x))
+    assert_close(block(x[0]), y[0])
+
+
+def test_feature_maps_of_unlike_layers(kernels):
+    attention = HartleyBlock3d(HartleyMHA3d(3, MODES), device=kernels.device)
+    other_modes = conv_block(3, kernels, (1, 1, 2))
+    layers = nn.Sequential(conv_block(3, kernels), attention, other_modes, nn.Tanh(), attention)
+    x = kernels.randn(1, 3, *SHAPE)
+    maps = list(feature_maps(layers, x))
+    assert len(maps) == 5
+    for i, got in enumerate(maps):
+        assert_close(got, in_float64(layers[: i + 1], x))
+
+
+def test_says_what_it_can_wrap():
+    with pytest.raises(TypeError, match=r"HartleyBlock3d\(HartleyMHA3d\(12\)\)"):
+        HartleyBlock3d(12)
+    with pytest.raises(ValueError, match="keeps its width"):
+        HartleyBlock3d(HartleyConv3d(3, 4, 2))

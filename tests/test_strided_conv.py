@@ -1,0 +1,89 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastops import Downsample3d, Upsample3d
+
+from .compare import (
+    GRADIENT_LAYOUTS,
+    LAYOUTS,
+    assert_close,
+    assert_matches,
+    disturbed,
+    gradient_like,
+)
+
+
+def check(backend, batch, channels, shape, widths, layout=torch.clone, dtype=None, **options):
+    d, h, w = shape
+    place = {"device": backend.device, "dtype": dtype}
+    down = disturbed(Downsample3d(channels, widths[0], **place))
+    image = layout(backend.randn(batch, channels, *shape, dtype=dtype))
+
+    def strided(image, weight, bias):
+        return F.conv3d(F.pad(image, (0, w % 2, 0, h % 2, 0, d % 2)), weight, bias, 2)
+
+    assert_matches(down, strided, [image], down.parameters(), **options)
+
+    up = disturbed(Upsample3d(sum(widths), channels, **place))
+    half = [(size + 1) // 2 for size in shape]
+    maps = [layout(backend.randn(batch, width, *half, dtype=dtype)) for width in widths]
+
+    def transposed(*tensors):
+        return F.conv_transpose3d(torch.cat(tensors[:-2], 1), *tensors[-2:], 2)[..., :d, :h, :w]
+
+    assert_matches(lambda *maps: up(maps, shape), transposed, maps, up.parameters(), **options)
+    with torch.no_grad():  # this accumulates in place
+        exact = transposed(*(each.double() for each in (*maps, up.weight, up.bias)))
+        assert_close(up(iter(maps), shape), exact)
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        (1, 1, (1, 1, 1), [1]),
+        (2, 3, (3, 5, 7), [5, 2]),
+        (1, 5, (2, 22, 38), [19]),
+        (1, 2, (2, 3, 17), [3] * 11),
+    ],
+    ids=["least", "prime", "wide", "many-maps"],
+)
+def test_values_and_gradients(backend, sizes):
+    check(backend, *sizes)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_strided_input(kernels, layout):
+    check(kernels, 2, 2, (2, 3, 19), [3, 2], layout)
+
+
+@pytest.mark.parametrize("layout", GRADIENT_LAYOUTS)
+def test_strided_gradient(kernels, layout):
+    check(kernels, 2, 2, (2, 3, 19), [3, 2], make_gradient=gradient_like(layout))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision(backend, dtype):
+    check(backend, 1, 2, (2, 3, 37), [2] * 6, dtype=dtype)
+
+
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+@given(
+    st.integers(0, 2),
+    st.integers(1, 5),
+    st.tuples(st.integers(1, 5), st.integers(1, 50), st.integers(1, 900)),
+    st.lists(st.integers(1, 13), min_size=1, max_size=7),
+)
+def test_drawn_sizes_on_any_thread_count(kernels, threads, batch, channels, shape, widths):
+    check(kernels, batch, channels, shape, widths)
+
+
+def test_maps_that_do_not_fit_the_layer():
+    up, x = Upsample3d(4, 1), torch.zeros(1, 2, 2, 2, 2)
+    for count in (0, 1, 3):
+        with pytest.raises(ValueError, match=f"{2 * count} channels in all"):
+            up([x] * count, (4, 4, 4))
+    with pytest.raises(ValueError, match="not half of"):
+        up([x, x], (4, 4, 5))
