@@ -11,6 +11,12 @@ from torch import Tensor
 from . import harness, machine, report
 
 SIZES = {"small": ((32, 32, 24), (6, 6, 4)), "paper": ((120, 120, 78), (14, 14, 10))}
+IMAGES = {
+    "quarter": (60, 60, 39),
+    "third": (80, 80, 52),
+    "half": (120, 120, 78),
+    "paper": (240, 240, 155),
+}
 SCAN = pytest.StashKey[Tensor]()
 results: list[dict[str, Any]] = []
 
@@ -20,6 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--nifti", action="append", type=Path, help="time on this file or folder; repeatable")
     add("--device", choices=["cpu", "cuda"], help="time on this device only")
     add("--no-compile", action="store_true", help="leave torch.compile out of the stock forms")
+    add("--compile-networks", action="store_true", help="compile whole stock networks too (slow)")
     add("--default-allocator", action="store_true", help="count page faults, as plain programs do")
 
 
@@ -42,8 +49,22 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     chosen = metafunc.config.getoption("--device")
     present = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
     metafunc.parametrize("device", [chosen] if chosen else present)
-    if "size" in metafunc.fixturenames:
-        metafunc.parametrize("size", ["scan"] if SCAN in metafunc.config.stash else [*SIZES])
+    for name, sizes in (("size", SIZES), ("image_size", IMAGES)):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, ["scan"] if SCAN in metafunc.config.stash else [*sizes])
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if SCAN in config.stash:
+        items[:] = [item for item in items if item.path.name != "test_surfaces.py"]
+
+
+@pytest.fixture
+def image(request: pytest.FixtureRequest, image_size: str, device: str) -> Tensor:
+    torch.manual_seed(0)
+    if image_size == "scan":
+        return request.config.stash[SCAN].to(device)
+    return torch.randn(1, 4, *IMAGES[image_size], device=device)
 
 
 @pytest.fixture
@@ -69,8 +90,15 @@ def backward(request: pytest.FixtureRequest) -> bool:
 def measure(
     request: pytest.FixtureRequest, benchmark: Any, backward: bool
 ) -> Iterator[Callable[[harness.Case], None]]:
-    compiled = not request.config.getoption("--no-compile")
-    yield lambda case: harness.measure(benchmark, case, backward, compiled)
+    option = request.config.getoption
+
+    def run(case: harness.Case) -> None:
+        compiled = (
+            option("--compile-networks") if case.whole_network else not option("--no-compile")
+        )
+        harness.measure(benchmark, case, backward, compiled)
+
+    yield run
     if benchmark.extra_info:
         results.append(benchmark.extra_info)
 

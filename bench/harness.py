@@ -1,6 +1,7 @@
 """Times one case beside its stock forms, in turns, once their values agree."""
 
 import statistics
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,7 @@ from torch import Tensor
 from . import machine
 
 Function = Callable[..., Tensor]
-SECONDS_PER_CASE = 1.5
+SECONDS_PER_CASE = 1.0
 
 
 @dataclass
@@ -24,46 +25,76 @@ class Case:
     inputs: Sequence[Tensor]
     flops: float
     parameters: Sequence[Tensor] = ()
+    whole_network: bool = False  # its input needs no gradient, and it takes minutes to compile
+    tolerance: float = 1e-4
 
 
-def _step(function: Function, case: Case, gradient: Tensor | None) -> Callable[[], object]:
+Measure = Callable[[Case], None]
+
+
+def label(x: Tensor) -> str:
+    return "x".join(map(str, x.shape[1:]))
+
+
+def under_bfloat16(function: Function) -> Function:
+    def run(*inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs[0].device.type, torch.bfloat16):
+            return function(*inputs)
+
+    return run
+
+
+def _step(function: Function, case: Case, gradient: Tensor | None) -> Callable[[], Tensor]:
     if gradient is None:
         return partial(torch.no_grad()(function), *case.inputs)
-    inputs = [each.detach().requires_grad_() for each in case.inputs]
-    return lambda: torch.autograd.grad(function(*inputs), [*inputs, *case.parameters], gradient)
+    inputs = [each.detach().requires_grad_(not case.whole_network) for each in case.inputs]
+    leaves = [each for each in (*inputs, *case.parameters) if each.requires_grad]
+
+    def run() -> Tensor:
+        output = function(*inputs)
+        torch.autograd.grad(output, leaves, gradient.to(output.dtype), allow_unused=True)
+        return output.detach()
+
+    return run
 
 
 def measure(benchmark: Any, case: Case, backward: bool, compiled: bool) -> None:
     """Run `benchmark` on fastops, and keep the comparison in its `extra_info`."""
     device = case.inputs[0].device.type
-    with torch.no_grad():
-        output = case.ours(*case.inputs)
-        for name, function in case.stock.items():
-            error = (function(*case.inputs) - output).norm() / output.norm()
-            assert error < 1e-4, f"fastops and the {name} form differ by {error:.0e}"
+    output = _step(case.ours, case, None)()
     gradient = torch.randn_like(output) if backward else None
     ours = _step(case.ours, case, gradient)
     peers = {name: _step(function, case, gradient) for name, function in case.stock.items()}
-    if compiled:
+    if compiled and peers:
         torch.compiler.reset()
         last = torch.compile([*case.stock.values()][-1], dynamic=False)
         peers["compiled"] = _step(last, case, gradient)
+        peers["compiled"]()
 
-    for run in (ours, *peers.values()):
-        run()
-    turn = sum(machine.seconds(run, device) for run in (ours, *peers.values()))
+    # One run of each checks its values, reads its memory and warms the allocator.
+    start, peaks = time.perf_counter(), {}
+    for name, run in {"fastops": ours, **peers}.items():
+        result, peaks[name] = machine.with_peak_bytes(run, device)
+        error = (result.float() - output.float()).norm() / output.float().norm()
+        assert error < case.tolerance, f"fastops and the {name} form differ by {error:.0e}"
+    del result
+    turn = time.perf_counter() - start
+    if turn < SECONDS_PER_CASE:
+        turn = sum(machine.seconds(run, device) for run in (ours, *peers.values()))
+
     times: dict[str, list[float]] = {name: [] for name in peers}
 
     def time_peers() -> None:
         for name, run in peers.items():
             times[name].append(machine.seconds(run, device))
 
-    rounds = min(200, max(3, int(SECONDS_PER_CASE / turn)))
+    least = 3 if turn < 2 * SECONDS_PER_CASE else 1
+    rounds = min(200, max(least, int(SECONDS_PER_CASE / turn)))
     benchmark.group = device
     benchmark.pedantic(machine.seconds, (ours, device), setup=time_peers, rounds=rounds)
 
     medians = {name: statistics.median(kept) for name, kept in times.items()}
-    best = min(medians, key=medians.__getitem__)
+    best = min(medians, key=medians.__getitem__, default=None)
     traffic = (2 if backward else 1) * sum(each.nbytes for each in (*case.inputs, output))
     benchmark.extra_info.update(
         case=case.name + (" + backward" if backward else ""),
@@ -73,6 +104,6 @@ def measure(benchmark: Any, case: Case, backward: bool, compiled: bool) -> None:
         stock_seconds=medians,
         best_stock=best,
         floor_seconds=machine.limits(device).floor(case.flops, traffic),
-        peak_bytes=machine.peak_bytes(ours, device),
-        stock_peak_bytes=machine.peak_bytes(peers[best], device),
+        peak_bytes=peaks["fastops"],
+        stock_peak_bytes=peaks[best] if best else None,
     )

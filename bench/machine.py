@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from fastops import native
 
@@ -35,15 +36,14 @@ def seconds(run: Callable[[], object], device: str) -> float:
     return time.perf_counter() - start
 
 
-def peak_bytes(run: Callable[[], object], device: str) -> int | None:
-    """The most memory that `run` adds at any time, the kernels' own scratch included."""
+def with_peak_bytes(run: Callable[[], Tensor], device: str) -> tuple[Tensor, int | None]:
+    """The result, and the most memory that `run` adds, native scratch included."""
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-        run()
-        return torch.cuda.max_memory_allocated() - before
+        return run(), torch.cuda.max_memory_allocated() - before
     if not GLIBC:
-        return None
+        return run(), None
 
     def resident_peak() -> int:
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
@@ -51,8 +51,7 @@ def peak_bytes(run: Callable[[], object], device: str) -> int | None:
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = resident_peak()
-    run()
-    return max(0, resident_peak() - before)
+    return run(), max(0, resident_peak() - before)
 
 
 @dataclass(frozen=True)

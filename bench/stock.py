@@ -1,8 +1,9 @@
-"""The same maths in stock PyTorch: the peers that fastops is timed against."""
+"""The Hartley models in stock PyTorch: the peers that fastops is timed against."""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,7 @@ from torch import Tensor
 import fastops
 from fastops.hartley.basis import waves
 
+Layer = fastops.HartleyMHA3d | fastops.HartleyConv3d
 Transform = Callable[..., Tensor]
 
 
@@ -80,7 +82,7 @@ def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return F.selu(q / math.sqrt(q.shape[-1]) @ k.mT) @ v
 
 
-def mix(layer: fastops.HartleyMHA3d | fastops.HartleyConv3d, spectrum: Tensor) -> Tensor:
+def mix(layer: Layer, spectrum: Tensor) -> Tensor:
     """What `layer` does to a spectrum, with its own weights."""
     if isinstance(layer, fastops.HartleyConv3d):
         mixed = torch.bmm(layer.weight.expand(len(spectrum), -1, -1), spectrum.flatten(2))
@@ -93,8 +95,33 @@ def mix(layer: fastops.HartleyMHA3d | fastops.HartleyConv3d, spectrum: Tensor) -
     return rearrange(F.linear(attended, layer.out_weight), f"{rows} -> {grid}", **sizes)
 
 
-def spectral_layer(
-    layer: fastops.HartleyMHA3d | fastops.HartleyConv3d, via: str, x: Tensor
-) -> Tensor:
+def spectral_layer(layer: Layer, via: str, x: Tensor) -> Tensor:
     forward, inverse = TRANSFORMS[via]
     return inverse(mix(layer, forward(x, layer.modes)), x.shape[2:])
+
+
+def _activate(step: Any, z: Tensor, far: Tensor | None = None) -> Tensor:
+    flat = z.flatten(2)
+    if step.point is not None:
+        flat = torch.baddbmm(
+            step.point.bias[:, None], step.point.weight.expand(len(z), -1, -1), flat
+        )
+    return F.selu(step.norm(flat if far is None else flat + far.flatten(2))).view_as(z)
+
+
+def block(module: Any, x: Tensor) -> Tensor:
+    return x + _activate(module, x, spectral_layer(module.spectral, "matmul", x))
+
+
+def network(model: Any, image: Tensor) -> Tensor:
+    """HartleyMHA or HNOSeg. The output layer is one product, which beats ConvTranspose3d."""
+    d, h, w = image.shape[2:]
+    padded = F.pad(image, (0, w % 2, 0, h % 2, 0, d % 2))
+    x = F.conv3d(padded, model.down.weight, model.down.bias, stride=2)
+    maps = [_activate(model.stem[1], _activate(model.stem[0], x))]
+    for each in model.blocks:
+        maps.append(block(each, maps[-1]))
+    weight = model.head.weight.flatten(1).T.expand(len(image), -1, -1)
+    corners = torch.bmm(weight, torch.cat(maps, 1).flatten(2)).unflatten(2, x.shape[2:])
+    logits = rearrange(corners, "b (c i j k) d h w -> b c (d i) (h j) (w k)", i=2, j=2, k=2)
+    return logits[..., :d, :h, :w] + model.head.bias[:, None, None, None]

@@ -1,7 +1,6 @@
 """Each op and layer beside its stock forms."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import pytest
@@ -11,14 +10,9 @@ from torch import Tensor
 import fastops
 
 from . import stock, work
-from .harness import Case
+from .harness import Case, Measure, label
 
-Measure = Callable[[Case], None]
 Modes = tuple[int, ...]
-
-
-def label(x: Tensor) -> str:
-    return "x".join(map(str, x.shape[1:]))
 
 
 def transform_flops(volume: Tensor, modes: Modes, backward: bool) -> float:
@@ -47,14 +41,19 @@ def test_attention(measure: Measure, volume: Tensor, modes: Modes, backward: boo
 
 @pytest.mark.parametrize("name", ["HartleyConv3d", "HartleyMHA3d"])
 def test_layer(measure: Measure, volume: Tensor, modes: Modes, backward: bool, name: str) -> None:
-    channels, tokens = volume.shape[1], math.prod(modes)
-    mixing = work.channel_mix(8 * tokens, channels, channels, backward)
-    layer: fastops.HartleyConv3d | fastops.HartleyMHA3d
-    if name == "HartleyConv3d":
-        layer = fastops.HartleyConv3d(channels, channels, modes, device=volume.device)
-    else:
-        layer = fastops.HartleyMHA3d(channels, modes, device=volume.device)
-        mixing = 8 * mixing + work.attention(4, tokens, 8 * channels, backward)
+    channels = volume.shape[1]
+    layer: stock.Layer = (
+        fastops.HartleyConv3d(channels, channels, modes, device=volume.device)
+        if name == "HartleyConv3d"
+        else fastops.HartleyMHA3d(channels, modes, device=volume.device)
+    )
     forms = {via: partial(stock.spectral_layer, layer, via) for via in stock.TRANSFORMS}
-    flops = 2 * transform_flops(volume, modes, backward) + mixing
+    flops = work.layer(layer, volume.shape[2:], backward)
     measure(Case(name, label(volume), layer, forms, [volume], flops, [*layer.parameters()]))
+
+
+def test_block(measure: Measure, volume: Tensor, modes: Modes, backward: bool) -> None:
+    layer = fastops.HartleyConv3d(volume.shape[1], volume.shape[1], modes, device=volume.device)
+    block, flops = fastops.HartleyBlock3d(layer), work.block(layer, volume.shape[2:], backward)
+    forms, parameters = {"matmul": partial(stock.block, block)}, [*block.parameters()]
+    measure(Case("HartleyBlock3d", label(volume), block, forms, [volume], flops, parameters))

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
+
+import fastops
 
 
 def transform(volumes: int, shape: Sequence[int], modes: Sequence[int]) -> float:
@@ -25,3 +28,35 @@ def attention(heads: int, tokens: int, features: int, backward: bool) -> float:
 
 def channel_mix(positions: int, inputs: int, outputs: int, backward: bool) -> float:
     return (3 if backward else 1) * 2 * positions * inputs * outputs
+
+
+def layer(spectral: Any, shape: Sequence[int], backward: bool) -> float:
+    channels, tokens = spectral.in_channels, math.prod(spectral.modes)
+    mixing = channel_mix(8 * tokens, channels, channels, backward)
+    if isinstance(spectral, fastops.HartleyMHA3d):
+        heads = spectral.heads
+        mixing = 2 * heads * mixing + attention(heads, tokens, 8 * channels, backward)
+    return 2 * (1 + backward) * transform(channels, shape, spectral.modes) + mixing
+
+
+def block(spectral: Any, shape: Sequence[int], backward: bool) -> float:
+    """The layer, W x, and half as much again for the covariance. SELU is not counted."""
+    channels = spectral.in_channels
+    pointwise = channel_mix(math.prod(shape), channels, channels, backward)
+    return layer(spectral, shape, backward) + 1.5 * pointwise
+
+
+def network(model: Any, image: Sequence[int], backward: bool) -> float:
+    shape = [(side + 1) // 2 for side in image]
+    ends = (model.down.weight, model.stem[1].point.weight, model.head.weight)
+    products = sum(channel_mix(math.prod(shape), each.numel(), 1, backward) for each in ends)
+    return products + sum(block(each.spectral, shape, backward) for each in model.blocks)
+
+
+def transformer(model: Any, batch: int, backward: bool) -> float:
+    """The embedding and all layers but the last, which serves one token only."""
+    patches, dim = len(model.embed.patches), model.embed.dim
+    tokens, layers = patches + 1, len(model.encoder.blocks) - 1
+    products = channel_mix(tokens, dim, 12 * dim, backward) + attention(1, tokens, dim, backward)
+    embedding = (1 + backward) * 2 * patches * model.embed.weight.numel()
+    return batch * (layers * products + embedding)

@@ -66,6 +66,13 @@ struct Array {
   }
 };
 
+// A contiguous tensor of int32.
+struct Indices {
+  const std::int32_t* data = nullptr;
+  int rank = 0;
+  std::array<Index, MAX_RANK> size{};
+};
+
 using Maybe = std::optional<Array>;
 using Bases = std::array<Array, 3>;
 

@@ -31,4 +31,12 @@ void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Ma
 void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<Array> partners,
                 std::vector<Array> maps, Maybe sums);
 
+// Patches of x, (batch, channels, vertices), times `weight`. With `taps`, (tables, vertices, 3),
+// the patches index those, and `choice` holds each sample's table.
+void embed(int threads, Array x, Indices patches, std::optional<Indices> taps, Maybe tap_weights,
+           std::optional<Indices> choice, Array weight, Maybe bias, Array out);
+void embed_backward(int threads, Array x, Indices patches, std::optional<Indices> taps,
+                    Maybe tap_weights, std::optional<Indices> choice, Array weight, Array grad_out,
+                    Maybe grad_x, Maybe grad_weight);
+
 }  // namespace fastops

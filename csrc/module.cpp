@@ -30,20 +30,34 @@ void parse(PyObject* object, float& to) {
   require(!PyErr_Occurred(), "expected a number");
 }
 
-// (address, is bfloat16, shape, strides), as fastops/native.py describes a tensor.
-void parse(PyObject* object, Array& to) {
+enum Element { FLOAT32, BFLOAT16, INT32 };
+
+// (address, element, shape, strides), as fastops/native.py describes a tensor.
+Index parse_tensor(PyObject* object, Array& to) {
   require(length(object) == 4, "expected an array");
   PyObject *shape = PyTuple_GetItem(object, 2), *strides = PyTuple_GetItem(object, 3);
   require(length(shape) <= MAX_RANK && length(shape) == length(strides), "bad rank");
   to.data = PyLong_AsVoidPtr(PyTuple_GetItem(object, 0));
   require(to.data != nullptr, "the array has no memory");
-  parse(PyTuple_GetItem(object, 1), to.is_bfloat16);
   to.rank = int(length(shape));
   for (int axis = 0; axis < to.rank; ++axis) {
     to.size[axis] = integer(PyTuple_GetItem(shape, axis));
     to.stride[axis] = integer(PyTuple_GetItem(strides, axis));
     require(to.size[axis] > 0, "the array is empty");
   }
+  return integer(PyTuple_GetItem(object, 1));
+}
+
+void parse(PyObject* object, Array& to) {
+  const Index element = parse_tensor(object, to);
+  require(element == FLOAT32 || element == BFLOAT16, "expected real numbers");
+  to.is_bfloat16 = element == BFLOAT16;
+}
+
+void parse(PyObject* object, Indices& to) {
+  Array array;
+  require(parse_tensor(object, array) == INT32 && array.contiguous_from(0), "expected indices");
+  to = {static_cast<const std::int32_t*>(array.data), array.rank, array.size};
 }
 
 void parse(PyObject* object, std::vector<Array>& to) {
@@ -117,6 +131,8 @@ PyMethodDef methods[] = {
     KERNEL(block_backward),
     KERNEL(upsample),
     KERNEL(downsample),
+    KERNEL(embed),
+    KERNEL(embed_backward),
     {"supported", supported, METH_NOARGS, nullptr},
     {},
 };

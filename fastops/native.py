@@ -14,6 +14,8 @@ from torch import Tensor
 
 from .precision import cast
 
+_ELEMENTS = {torch.float32: 0, torch.bfloat16: 1, torch.int32: 2}
+
 
 def _usable_variants() -> tuple[str, ...]:
     if not find_spec("fastops._cpu_portable"):
@@ -78,6 +80,6 @@ def _describe(value: Any) -> Any:
         return tuple(map(_describe, value))
     if not isinstance(value, Tensor):
         return value
-    if not value.is_cpu or value.dtype != storable(value.dtype):
+    if not value.is_cpu or value.dtype not in _ELEMENTS:
         raise TypeError(f"the C++ kernels cannot take {value.dtype} on {value.device}")
-    return value.data_ptr(), value.dtype == torch.bfloat16, value.shape, value.stride()
+    return value.data_ptr(), _ELEMENTS[value.dtype], value.shape, value.stride()

@@ -97,5 +97,6 @@ def selu(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def selu_slope(x: tl.tensor) -> tl.tensor:
-    return tl.where(x > 0, SELU_SCALE, SELU_FLOOR * tl.exp(tl.where(x > 0, 0.0, x)))
+def selu_slope(value: tl.tensor) -> tl.tensor:
+    """The derivative, from the value that `selu` returned."""
+    return tl.where(value > 0, SELU_SCALE, value + SELU_FLOOR)

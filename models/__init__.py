@@ -2,5 +2,25 @@
 
 from .segmentation.hartley import HartleyMHA, HNOSeg
 from .segmentation.losses import pearson_loss
+from .surface.checkpoints import load_authors_checkpoint
+from .surface.imagenet import load_imagenet
+from .surface.loading import LoadReport
+from .surface.maps import attention_maps, attention_rollout
+from .surface.pretraining import Corruption, MaskedPatchPrediction
+from .surface.sit import SiT, sit_small, sit_tiny
 
-__all__ = ["HNOSeg", "HartleyMHA", "pearson_loss"]
+__all__ = [
+    "Corruption",
+    "HNOSeg",
+    "HartleyMHA",
+    "LoadReport",
+    "MaskedPatchPrediction",
+    "SiT",
+    "attention_maps",
+    "attention_rollout",
+    "load_authors_checkpoint",
+    "load_imagenet",
+    "pearson_loss",
+    "sit_small",
+    "sit_tiny",
+]

@@ -59,7 +59,7 @@ def expanded(x):
 
 
 def expanded_in_part(x):
-    return x[:1, ..., :1, :].expand(x.shape)
+    return (x[:1, ..., :1, :] if x.ndim > 2 else x[:1]).expand(x.shape)
 
 
 LAYOUTS = [torch.clone, with_gaps, cropped, reversed_axes, expanded_in_part]

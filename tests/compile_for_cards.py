@@ -70,6 +70,15 @@ def at_paper_size():
         # Stem, blocks that hand on or do not, and a head with and without an earlier total.
         network = models.HNOSeg(4, 4, blocks=5, dtype=dtype)
         forward_and_backward(network, (1, 4, 240, 240, 155), dtype=dtype)
+        forward_and_backward(embedding(4, 192, dtype=dtype), (32, 4, 40962), dtype=dtype)
+        forward_and_backward(embedding(4, 384, 13, dtype=dtype), (32, 4, 32492), dtype=dtype)
+
+
+def embedding(channels, dim, tables=0, **options):
+    layer = fastops.IcoPatchEmbed(channels, dim, **options)
+    taps = torch.zeros(tables, layer.vertices, 3)
+    stack = fastops.Barycentric(taps.int(), taps)
+    return lambda x: layer(x, stack, torch.zeros(len(x), dtype=torch.long)) if tables else layer(x)
 
 
 def at_odd_sizes():
@@ -78,6 +87,7 @@ def at_odd_sizes():
     forward_and_backward(fastops.selu_attention, *[(1, 1, 1, 1)] * 3)
     forward_and_backward(fastops.selu_attention, (2, 3, 7, 45), (2, 3, 9, 45), (2, 3, 9, 301))
     forward_and_backward(models.HNOSeg(1, 1, 1, channels=1, blocks=1), (1, 1, 3, 3, 3))
+    forward_and_backward(embedding(1, 1, 1, patches=torch.zeros(1, 1).long()), (1, 1, 1))
     widest = fastops.HartleyConv3d(GPU_CHANNELS, GPU_CHANNELS, (1, 1, GPU_WIDTH_MODES))
     forward_and_backward(fastops.HartleyBlock3d(widest), (1, GPU_CHANNELS, 2, 2, 63))
 

@@ -16,6 +16,7 @@ KERNELS = {
     *("transform_planes", "analyse_depth", "synthesise_depth", "weighted_sum"),
     *("step_rows", "step_rows_backward"),
     *("upsample_tiles", "downsample_tiles", "weight_gradient_tiles"),
+    *("embed_patches", "embed_weight_gradient", "embed_surface_gradient"),
 }
 
 

@@ -79,7 +79,7 @@ def test_finds_the_closest_point(kind, seed, radius):
     vertices, faces = MESHES[kind](rng)
     near_vertices = unit(vertices[rng.integers(len(vertices), size=60)] + 0.01 * scattered(rng, 60))
     points = np.concatenate([scattered(rng, 100), near_vertices, vertices[:4]])
-    indices, weights = barycentric(vertices * radius, faces, points * 7)
+    indices, weights, _ = barycentric(vertices * radius, faces, points * 7)
     assert (indices.dtype, weights.dtype) == (torch.int32, torch.float32)
     assert set(map(tuple, indices.tolist())) <= set(map(tuple, faces.tolist()))
     assert weights.min() >= 0 and (weights.sum(1) - 1).abs().max() < 2e-7
@@ -129,7 +129,7 @@ def test_rotation_tables_turn_the_data_in_the_stated_order():
 
 def test_rotation_tables_take_a_mask():
     mask = VERTICES[:, 2] > 0
-    indices, weights = rotation_tables(VERTICES, FACES, TARGET, 5, mask=mask)
+    indices, weights, _ = rotation_tables(VERTICES, FACES, TARGET, 5, mask=mask)
     assert mask[indices[weights != 0]].all()
 
 
@@ -220,7 +220,7 @@ def test_rotation_matches_workbench(workbench):
         ({"target_vertices": TARGET + 0.2}, "target_vertices is not a sphere about the origin"),
         ({"target_vertices": TARGET.index_fill(0, torch.tensor(5), torch.nan)}, "NaN.*vertex 5"),
         ({"target_vertices": TARGET[:0]}, "n > 0"),
-        ({"source_faces": FACES + 1}, "from 0 to 161, but run from 1 to 162"),
+        ({"source_faces": FACES + 1}, "from 0 to 161, for 162 vertices, but run from 1 to 162"),
         ({"source_faces": FACES - 1}, "run from -1"),
         ({"source_faces": FACES[:160]}, "cover the sphere 0.5 times"),
         ({"source_faces": FACES * 37 % 162}, "faces that belong to these vertices"),
@@ -252,15 +252,15 @@ def test_data_from_another_sphere(shape):
 
 
 def test_bad_data_and_tables():
-    metric, (indices, weights) = torch.ones(4), SMALL
+    metric, (indices, weights, _) = torch.ones(4), SMALL
     for error, message, call in [
         (ValueError, "from 0 to 2", lambda: resample(metric[:3], SMALL)),
-        (ValueError, "from -1", lambda: resample(metric, (indices - 1, weights))),
-        (ValueError, "must both be", lambda: resample(metric, (indices, weights[:2]))),
+        (ValueError, "from -1", lambda: resample(metric, Barycentric(indices - 1, weights))),
+        (ValueError, "must both be", lambda: resample(metric, Barycentric(indices, weights[:2]))),
         (ValueError, "single number", lambda: resample(metric[0], SMALL)),
         (ValueError, "does not fit", lambda: resample_labels(metric.byte(), SMALL, -1)),
-        (TypeError, "int32 or int64", lambda: resample(metric, (weights, indices))),
-        (TypeError, "two tensors", lambda: resample(metric, indices)),
+        (TypeError, "int32 or int64", lambda: resample(metric, Barycentric(weights, indices))),
+        (TypeError, "expected a Barycentric", lambda: resample(metric, indices)),
         (TypeError, "use resample_labels", lambda: resample(metric.long(), SMALL)),
         (TypeError, "must be integers", lambda: resample_labels(metric, SMALL)),
     ]:

@@ -5,12 +5,12 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+
+from fastops import native, use_backend
 from fastops.models.surface import encoder, linear
 from fastops.models.surface.maps import attention_maps, attention_rollout
 from fastops.models.surface.pretraining import MaskedPatchPrediction
 from fastops.models.surface.sit import SiT, sit_small, sit_tiny
-
-from fastops import native, use_backend
 
 from .compare import (
     assert_close,
@@ -21,7 +21,7 @@ from .compare import (
     reversed_axes,
     with_gaps,
 )
-from .test_sit_embed import PATCHES, as_matrix, exact_embed, random_tables
+from .test_embed import PATCHES, as_matrix, exact_embed, random_tables
 
 
 @pytest.fixture
@@ -162,7 +162,7 @@ def test_onednn_is_for_amd_with_avx512(onednn, monkeypatch, level, amd, slow):
 def test_tables_pass_through():
     model, x = small(), torch.randn(3, 2, 50)
     tables, choice = random_tables(4), torch.tensor([2, 0, 3])
-    want = exact(doubled(model), x.double() @ as_matrix(*tables)[choice].mT)
+    want = exact(doubled(model), x.double() @ as_matrix(tables)[choice].mT)
     assert_close(model(x, tables, choice), want)
 
 
@@ -268,7 +268,7 @@ def test_corruption_has_the_papers_shares():
 def test_masked_patch_loss(products):
     task, x, tables = MaskedPatchPrediction(small()), torch.randn(4, 2, 50), random_tables()
     corruption, p, own = task.draw(4), doubled(task.model), doubled(task)
-    surface = x.double() @ as_matrix(*tables).T
+    surface = x.double() @ as_matrix(tables).T
     clean = exact_embed(surface, p["embed.weight"], p["embed.bias"])
     spoilt, errors = clean.clone(), []
     for i, pairs in enumerate(torch.stack(corruption, -1).tolist()):

@@ -5,14 +5,15 @@ import fractions
 
 import pytest
 import torch
+from torch import nn
+
 from fastops.models.surface.checkpoints import load_authors_checkpoint
 from fastops.models.surface.imagenet import load_imagenet
 from fastops.models.surface.sit import SiT, sit_tiny
-from torch import nn
 
 from .compare import assert_close
+from .test_embed import PATCHES
 from .test_sit import shaken, surfaces
-from .test_sit_embed import PATCHES
 
 TABLE = PATCHES.flip(0).roll(4, 1)
 TIMM = {"qkv_bias": True, "norm_eps": 1e-6}

@@ -73,7 +73,7 @@ def weighted_sum(
             _head(a, sample, head), _head(b, sample, head), i, j, ROWS, TERMS, FEATURES, PRECISION
         )
         if SLOPE:
-            weights = (scale * selu_slope(scores)) * _inner_products(
+            weights = (scale * selu_slope(selu(scores))) * _inner_products(
                 _head(c, sample, head),
                 _head(d, sample, head),
                 i,

@@ -9,12 +9,14 @@ from triton import cdiv
 
 from ..hartley.gpu import join_sheets, split_into_sheets
 from ..precision import without_autocast
-from ..tiles import block_size, dot_precision, launch, matrices
+from ..tiles import block_size, dot_precision, launch
 from . import gpu_kernels as kernels
 from .statistics import Affine
 
 Bases = list[Tensor] | None
-ROWS, VOXELS = 8, 16
+ROWS = 8
+# Voxels in a tile, and warps for 16 channels: the largest shares that spill no register.
+FORWARD, BACKWARD = (32, 2), (16, 4)
 
 
 def step(
@@ -54,21 +56,21 @@ def step_backward(
 
 
 def _launch(kernel: Any, x: Tensor, bases: Bases, skip: bool, *arguments: Any) -> None:
-    channels = block_size(x.shape[1])
+    voxels, warps = FORWARD if kernel is kernels.step_rows else BACKWARD
+    basis, waves = (None, 1) if bases is None else (bases[2].T.contiguous(), len(bases[2]))
     launch(
         kernel,
         x.shape[0] * _parts(x),
         x,
-        *(_volume(x), *arguments, None if bases is None else matrices(bases[2])),
-        *(tuple(x.shape[1:]), skip, ROWS, channels, VOXELS),
-        *(block_size(1 if bases is None else bases[2].shape[0]), dot_precision()),
-        num_warps=channels // 8,
+        *(_volume(x), *arguments, basis, tuple(x.shape[2:])),
+        *(skip, x.shape[1], waves, ROWS, voxels, dot_precision()),
+        num_warps=min(8, warps * block_size(x.shape[1]) // 16),
         num_stages=1,
     )
 
 
 def _parts(x: Tensor) -> int:
-    return cdiv(x.shape[2] * x.shape[3], ROWS)
+    return x.shape[2] * cdiv(x.shape[3], ROWS)
 
 
 def _volume(x: Tensor | None) -> tuple[Any, ...] | None:

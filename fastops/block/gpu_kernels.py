@@ -1,9 +1,12 @@
-"""Triton kernels of the fused step. A program takes a few rows of a volume, with all channels.
+"""Triton kernels of the fused step. A program takes a few rows of a plane, with all channels.
 
-Spectra come and go as "rows": contiguous (batch, channels, depth, height, 2 k2 + 1), transformed
-along depth and height only. The width is transformed here, in the pass over the volume. Volumes
-are (address, then the strides of batch, channel and depth), with contiguous planes. An argument
-that is None leaves its part out of the kernel.
+Spectra come and go as "rows": contiguous (batch, channels, depth, height, waves), transformed
+along depth and height only. The width is transformed here, in the pass over the volume, by `basis`,
+contiguous (width, waves). Volumes are (address, then the strides of batch, channel and depth), with
+contiguous planes. An argument that is None leaves its part out of the kernel.
+
+Tiles are (voxels, channels). The counts of channels and waves are fixed for a layer, so they are
+compile-time constants, which saves the registers that their strides would take.
 """
 
 import triton
@@ -12,78 +15,112 @@ import triton.language as tl
 from ..tiles import load_tile, selu, selu_slope, store_tile
 
 
+@triton.constexpr_function
+def _side(count: int) -> int:
+    return max(16, 1 << (count - 1).bit_length())
+
+
 @triton.jit
-def _row(
-    volume: tl.tuple, sample: tl.tensor, row: tl.tensor, shape: tl.tuple, CHANNELS: tl.constexpr
+def _voxels(
+    volume: tl.tuple, at: tl.tuple, sides: tl.tuple, w: tl.tensor, CHANNELS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Addresses and mask of voxels `w` in the row `at`, which is (sample, d, h)."""
+    c = tl.arange(0, _side(CHANNELS))[None, :]
+    row = volume[0] + at[0] * volume[1] + at[1] * volume[3] + at[2] * sides[2]
+    return row + c.to(tl.int64) * volume[2] + w[:, None], (c < CHANNELS) & (w < sides[2])[:, None]
+
+
+@triton.jit
+def _load_voxels(
+    volume: tl.tuple, at: tl.tuple, sides: tl.tuple, w: tl.tensor, CHANNELS: tl.constexpr
 ) -> tl.tensor:
-    """Where each channel's row starts. `shape` is (channels, depth, height, width)."""
-    start = volume[0] + sample * volume[1] + row // shape[2] * volume[3] + row % shape[2] * shape[3]
-    return start + tl.arange(0, CHANNELS).to(tl.int64)[:, None] * volume[2]
+    places, inside = _voxels(volume, at, sides, w, CHANNELS)
+    return tl.load(places, mask=inside, other=0.0).to(tl.float32)
 
 
 @triton.jit
 def _amplitudes(
     rows: tl.tensor,
-    sample: tl.tensor,
-    row: tl.tensor,
-    shape: tl.tuple,
-    waves: int,
+    at: tl.tuple,
+    sides: tl.tuple,
+    wave: tl.tensor,
     CHANNELS: tl.constexpr,
     WAVES: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Addresses and mask of one row's amplitudes."""
-    c, wave = tl.arange(0, CHANNELS)[:, None], tl.arange(0, WAVES)[None, :]
-    places = rows + ((sample * shape[0] + c) * shape[1] * shape[2] + row) * waves + wave
-    return places, (c < shape[0]) & (wave < waves)
+    """Addresses and mask of one row's (waves, channels)."""
+    c = tl.arange(0, _side(CHANNELS))[None, :]
+    starts = rows + (((at[0] * CHANNELS + c) * sides[0] + at[1]) * sides[1] + at[2]) * WAVES
+    return starts + wave[:, None], (c < CHANNELS) & (wave < WAVES)[:, None]
 
 
 @triton.jit
-def _matrix(matrices: tl.tensor, index: tl.tensor, size: int, CHANNELS: tl.constexpr) -> tl.tensor:
-    return load_tile(
-        (matrices + index * size * size, size, size, size, 1), 0, 0, CHANNELS, CHANNELS
-    )
+def _matrix(matrices: tl.tensor, sample: tl.tensor, CHANNELS: tl.constexpr) -> tl.tensor:
+    matrix = (matrices + sample * CHANNELS * CHANNELS, CHANNELS, CHANNELS, CHANNELS, 1)
+    return load_tile(matrix, 0, 0, _side(CHANNELS), _side(CHANNELS))
 
 
 @triton.jit
-def _column(vectors: tl.tensor, index: tl.tensor, size: int, CHANNELS: tl.constexpr) -> tl.tensor:
-    return load_tile((vectors + index * size, size, 1, 1, 1), 0, 0, CHANNELS, 1)
+def _vector(vectors: tl.tensor, sample: tl.tensor, CHANNELS: tl.constexpr) -> tl.tensor:
+    return load_tile((vectors + sample * CHANNELS, 1, CHANNELS, 0, 1), 0, 0, 1, _side(CHANNELS))
 
 
 @triton.jit
 def _store_sums(
-    sums: tl.tensor, part: tl.tensor, size: int, products: tl.tensor, totals: tl.tensor
+    sums: tl.tensor, products: tl.tensor, totals: tl.tensor, CHANNELS: tl.constexpr
 ) -> None:
-    sums += part * size * (size + 1)
-    store_tile((sums, size, size, size + 1, 1), 0, 0, products)
-    store_tile((sums + size, size, 1, size + 1, 1), 0, 0, totals[:, None])
+    sums += tl.program_id(0).to(tl.int64) * CHANNELS * (CHANNELS + 1)
+    store_tile((sums, CHANNELS, CHANNELS, CHANNELS + 1, 1), 0, 0, products)
+    store_tile((sums + CHANNELS, CHANNELS, 1, CHANNELS + 1, 1), 0, 0, totals[:, None])
 
 
 @triton.jit
-def _preactivation(
-    centred: tl.tensor,
+def _affine(
+    tile: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
-    far: tl.tensor,
-    basis: tl.tuple,
-    sample: tl.tensor,
-    row: tl.tensor,
+    rows: tl.tensor,
+    basis: tl.tensor,
+    at: tl.tuple,
+    sides: tl.tuple,
     first: tl.tensor,
-    shape: tl.tuple,
+    CHANNELS: tl.constexpr,
     WAVES: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
-    """weight centred + bias + the synthesis of `far`, for a tile that starts at voxel `first`."""
-    CHANNELS: tl.constexpr = centred.shape[0]
-    u = tl.zeros(centred.shape, tl.float32)
+    """weight tile + bias + the synthesis of `rows`, for a tile that starts at voxel `first`."""
+    total = tl.zeros(tile.shape, tl.float32)
     if weight is not None:
-        matrix = _matrix(weight, sample, shape[0], CHANNELS)
-        u = tl.dot(matrix, centred, input_precision=PRECISION)
-        u += _column(bias, sample, shape[0], CHANNELS)
-    if far is not None:
-        places, inside = _amplitudes(far, sample, row, shape, basis[1], CHANNELS, WAVES)
-        waves = load_tile(basis, 0, first, WAVES, centred.shape[1])
-        u = tl.dot(tl.load(places, mask=inside, other=0.0), waves, u, input_precision=PRECISION)
-    return u
+        total = tl.dot(tile, _matrix(weight, at[0], CHANNELS).T, input_precision=PRECISION)
+        total += _vector(bias, at[0], CHANNELS)
+    if rows is not None:
+        for wave in tl.range(0, WAVES, 16, disable_licm=True):
+            places, kept = _amplitudes(rows, at, sides, wave + tl.arange(0, 16), CHANNELS, WAVES)
+            waves = load_tile((basis, sides[2], WAVES, WAVES, 1), first, wave, tile.shape[0], 16)
+            total = tl.dot(waves, tl.load(places, kept, 0.0), total, input_precision=PRECISION)
+    return total
+
+
+@triton.jit
+def _analyse(
+    tile: tl.tensor,
+    total: tl.tensor,
+    basis: tl.tensor,
+    sides: tl.tuple,
+    first: tl.tensor,
+    WAVES: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> tl.tensor:
+    waves = load_tile((basis, WAVES, sides[2], 1, WAVES), 0, first, _side(WAVES), tile.shape[0])
+    return tl.dot(waves, tile, total, input_precision=PRECISION)
+
+
+@triton.jit
+def _locate(sides: tl.tuple, ROWS: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """This program's sample, depth and first row."""
+    parts = tl.cdiv(sides[1], ROWS)
+    plane = tl.program_id(0) // parts
+    sample, d = plane // sides[0], plane % sides[0]
+    return sample.to(tl.int64), d.to(tl.int64), tl.program_id(0) % parts * ROWS
 
 
 @triton.jit
@@ -96,62 +133,47 @@ def step_rows(
     y: tl.tuple,
     spectrum: tl.tensor,
     sums: tl.tensor,
-    basis: tl.tuple,
-    shape: tl.tuple,
+    basis: tl.tensor,
+    sides: tl.tuple,
     SKIP: tl.constexpr,
-    ROWS: tl.constexpr,
     CHANNELS: tl.constexpr,
-    VOXELS: tl.constexpr,
     WAVES: tl.constexpr,
+    ROWS: tl.constexpr,
+    VOXELS: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    part = tl.program_id(0).to(tl.int64)
-    parts = tl.cdiv(shape[1] * shape[2], ROWS)
-    sample, start = part // parts, part % parts * ROWS
-    pivot = _column(centre, sample, shape[0], CHANNELS)
-    products = tl.zeros((CHANNELS, CHANNELS), tl.float32)
-    totals = tl.zeros((CHANNELS,), tl.float32)
-
-    for row in range(start, tl.minimum(start + ROWS, shape[1] * shape[2])):
-        amplitudes = tl.zeros((CHANNELS, WAVES), tl.float32)
-        for first in range(0, shape[3], VOXELS):
-            w = first + tl.arange(0, VOXELS)[None, :]
-            inside = (tl.arange(0, CHANNELS)[:, None] < shape[0]) & (w < shape[3])
-            values = tl.load(_row(x, sample, row, shape, CHANNELS) + w, mask=inside, other=0.0)
-            values = values.to(tl.float32)
-            shifted = values - pivot
+    sample, d, start = _locate(sides, ROWS)
+    products = tl.zeros((_side(CHANNELS), _side(CHANNELS)), tl.float32)
+    totals = tl.zeros((_side(CHANNELS),), tl.float32)
+    for h in tl.range(start, tl.minimum(start + ROWS, sides[1]), disable_licm=True):
+        at = (sample, d, tl.cast(h, tl.int64))
+        amplitudes = tl.zeros((_side(WAVES), _side(CHANNELS)), tl.float32)
+        for first in tl.range(0, sides[2], VOXELS, disable_licm=True):
+            w = first + tl.arange(0, VOXELS)
+            values = _load_voxels(x, at, sides, w, CHANNELS)
+            shifted = values - _vector(centre, sample, CHANNELS)
             if weight is not None:
-                activated = selu(
-                    _preactivation(
-                        shifted,
-                        weight,
-                        bias,
-                        far,
-                        basis,
-                        sample,
-                        row,
-                        first,
-                        shape,
-                        WAVES,
-                        PRECISION,
-                    )
+                u = _affine(
+                    shifted, weight, bias, far, basis, at, sides, first, CHANNELS, WAVES, PRECISION
                 )
+                activated = selu(u)
                 values = values + activated if SKIP else activated
                 shifted = shifted + activated if SKIP else activated
-                tl.store(_row(y, sample, row, shape, CHANNELS) + w, values, mask=inside)
+                places, inside = _voxels(y, at, sides, w, CHANNELS)
+                tl.store(places, values, mask=inside)
             if spectrum is not None:
-                waves = load_tile(basis, 0, first, WAVES, VOXELS).T
-                values = tl.where(inside, values, 0.0)
-                amplitudes = tl.dot(values, waves, amplitudes, input_precision=PRECISION)
+                amplitudes = _analyse(values, amplitudes, basis, sides, first, WAVES, PRECISION)
             if sums is not None:
-                shifted = tl.where(inside, shifted, 0.0)
-                products = tl.dot(shifted, shifted.T, products, input_precision=PRECISION)
-                totals += tl.sum(shifted, 1)
+                shifted = tl.where((w < sides[2])[:, None], shifted, 0.0)
+                products = tl.dot(shifted.T, shifted, products, input_precision=PRECISION)
+                totals += tl.sum(shifted, 0)
         if spectrum is not None:
-            places, kept = _amplitudes(spectrum, sample, row, shape, basis[1], CHANNELS, WAVES)
-            tl.store(places, amplitudes, mask=kept)
+            row, kept = _amplitudes(
+                spectrum, at, sides, tl.arange(0, _side(WAVES)), CHANNELS, WAVES
+            )
+            tl.store(row, amplitudes, mask=kept)
     if sums is not None:
-        _store_sums(sums, part, shape[0], products, totals)
+        _store_sums(sums, products, totals, CHANNELS)
 
 
 @triton.jit
@@ -164,68 +186,55 @@ def step_rows_backward(
     grad_y: tl.tuple,
     pull: tl.tensor,
     push: tl.tensor,
-    grad_spectrum: tl.tensor,
+    grad_rows: tl.tensor,
     grad_x: tl.tuple,
     grad_far: tl.tensor,
     sums: tl.tensor,
-    basis: tl.tuple,
-    shape: tl.tuple,
+    basis: tl.tensor,
+    sides: tl.tuple,
     SKIP: tl.constexpr,
-    ROWS: tl.constexpr,
     CHANNELS: tl.constexpr,
-    VOXELS: tl.constexpr,
     WAVES: tl.constexpr,
+    ROWS: tl.constexpr,
+    VOXELS: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
     """The formulas are those of csrc/block_backward.cpp."""
-    part = tl.program_id(0).to(tl.int64)
-    parts = tl.cdiv(shape[1] * shape[2], ROWS)
-    sample, start = part // parts, part % parts * ROWS
-    pivot = _column(centre, sample, shape[0], CHANNELS)
-    products = tl.zeros((CHANNELS, CHANNELS), tl.float32)
-    totals = tl.zeros((CHANNELS,), tl.float32)
-
-    for row in range(start, tl.minimum(start + ROWS, shape[1] * shape[2])):
-        amplitudes = tl.zeros((CHANNELS, WAVES), tl.float32)
-        for first in range(0, shape[3], VOXELS):
-            w = first + tl.arange(0, VOXELS)[None, :]
-            inside = (tl.arange(0, CHANNELS)[:, None] < shape[0]) & (w < shape[3])
-            values = tl.load(_row(x, sample, row, shape, CHANNELS) + w, mask=inside, other=0.0)
-            centred = values.to(tl.float32) - pivot
+    sample, d, start = _locate(sides, ROWS)
+    products = tl.zeros((_side(CHANNELS), _side(CHANNELS)), tl.float32)
+    totals = tl.zeros((_side(CHANNELS),), tl.float32)
+    for h in tl.range(start, tl.minimum(start + ROWS, sides[1]), disable_licm=True):
+        at = (sample, d, tl.cast(h, tl.int64))
+        amplitudes = tl.zeros((_side(WAVES), _side(CHANNELS)), tl.float32)
+        for first in tl.range(0, sides[2], VOXELS, disable_licm=True):
+            w = first + tl.arange(0, VOXELS)
+            centred = _load_voxels(x, at, sides, w, CHANNELS) - _vector(centre, sample, CHANNELS)
             shifted = centred
             if weight is not None:
-                u = _preactivation(
-                    centred, weight, bias, far, basis, sample, row, first, shape, WAVES, PRECISION
+                u = _affine(
+                    centred, weight, bias, far, basis, at, sides, first, CHANNELS, WAVES, PRECISION
                 )
-                shifted = centred + selu(u) if SKIP else selu(u)
-            total = _preactivation(
-                shifted,
-                pull,
-                push,
-                grad_spectrum,
-                basis,
-                sample,
-                row,
-                first,
-                shape,
-                WAVES,
-                PRECISION,
+                activated = selu(u)
+                shifted = centred + activated if SKIP else activated
+            total = _affine(
+                shifted, pull, push, grad_rows, basis, at, sides, first, CHANNELS, WAVES, PRECISION
             )
             if grad_y is not None:
-                total += tl.load(_row(grad_y, sample, row, shape, CHANNELS) + w, inside, other=0.0)
+                total += _load_voxels(grad_y, at, sides, w, CHANNELS)
+            places, inside = _voxels(grad_x, at, sides, w, CHANNELS)
             if weight is not None:
-                grad_u = tl.where(inside, total * selu_slope(u), 0.0)
-                matrix = _matrix(weight, sample, shape[0], CHANNELS).T
-                back = tl.dot(matrix, grad_u, input_precision=PRECISION)
+                grad_u = tl.where(inside, total * selu_slope(activated), 0.0)
+                back = tl.dot(grad_u, _matrix(weight, sample, CHANNELS), input_precision=PRECISION)
                 total = total + back if SKIP else back
-                products = tl.dot(grad_u, centred.T, products, input_precision=PRECISION)
-                totals += tl.sum(grad_u, 1)
+                products = tl.dot(grad_u.T, centred, products, input_precision=PRECISION)
+                totals += tl.sum(grad_u, 0)
                 if grad_far is not None:
-                    waves = load_tile(basis, 0, first, WAVES, VOXELS).T
-                    amplitudes = tl.dot(grad_u, waves, amplitudes, input_precision=PRECISION)
-            tl.store(_row(grad_x, sample, row, shape, CHANNELS) + w, total, mask=inside)
+                    amplitudes = _analyse(grad_u, amplitudes, basis, sides, first, WAVES, PRECISION)
+            tl.store(places, total, mask=inside)
         if grad_far is not None:
-            places, kept = _amplitudes(grad_far, sample, row, shape, basis[1], CHANNELS, WAVES)
-            tl.store(places, amplitudes, mask=kept)
+            row, kept = _amplitudes(
+                grad_far, at, sides, tl.arange(0, _side(WAVES)), CHANNELS, WAVES
+            )
+            tl.store(row, amplitudes, mask=kept)
     if sums is not None:
-        _store_sums(sums, part, shape[0], products, totals)
+        _store_sums(sums, products, totals, CHANNELS)

@@ -116,7 +116,7 @@ class HartleyBlock3d(Activation3d):
     ) -> None:
         if not isinstance(spectral, SpectralLayer):
             raise TypeError(
-                f"expected a layer to wrap, as in HartleyBlock3d(HartleyMHA3d(12)), not {spectral!r}"
+                f"expected a layer, as in HartleyBlock3d(HartleyMHA3d(12)), not {spectral!r}"
             )
         if spectral.in_channels != spectral.out_channels:
             raise ValueError(

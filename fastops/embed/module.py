@@ -7,9 +7,11 @@ from torch import Tensor, nn
 
 from ..checks import check_positive
 from ..hartley.module import Device
+from ..indices import check_range
 from ..sphere.patches import ico_patches
-from ..sphere.resample import Barycentric
-from .op import check_patches, check_range, check_surface, check_tables, patch_embed
+from ..sphere.table import Barycentric, check_table
+from .checks import check_patches, check_surface
+from .op import patch_embed
 
 
 class IcoPatchEmbed(nn.Module):
@@ -65,7 +67,7 @@ class IcoPatchEmbed(nn.Module):
                 "transpose the input or build the layer for its channel count"
             )
         if tables is not None:
-            check_tables(tables)
+            check_table(tables, x.shape[2])
         found = x.shape[2] if tables is None else tables.indices.shape[-2]
         if found != self.vertices:
             raise ValueError(

@@ -1,12 +1,19 @@
-"""`patch_embed` and the checks on its arguments."""
+"""`patch_embed`: operators and gradients."""
+
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..checks import check_floating, check_same_device
-from ..precision import autocast_dtype
-from ..sphere.resample import Barycentric
+from ..backend import choose, launchers
+from ..checks import check_lengths, check_operands
+from ..precision import autocast_dtype, cast
+from ..registration import register
+from ..sphere.table import Barycentric
 from . import reference
+from .checks import check_indices, check_shapes, check_types
+
+MOST_ELEMENTS = 2**29  # in a sample, a table or the patches: their offsets take 32 bits
 
 
 def patch_embed(
@@ -21,109 +28,148 @@ def patch_embed(
     """Project each patch of a surface: (batch, channels, vertices) to (batch, patches, dim).
 
     `patches` is (patches, patch vertices). A patch is flattened with the channel varying fastest,
-    so `weight` is (dim, patch vertices * channels). With `tables`, `x` is resampled first and
-    `patches` indexes their target vertices; `choice`, (batch,), picks one of a stack of tables for
-    each sample. Autocast treats the call as it does `linear`.
+    so `weight` is (dim, patch vertices * channels). With `tables`, `x` is resampled inside the
+    gather and `patches` indexes their target vertices; `choice`, (batch,), picks one of a stack of
+    tables for each sample. Under autocast the result has autocast's type, as that of `linear` does.
     """
-    check_surface(x)
-    check_patches(patches)
-    _check_projection(x, patches, weight, bias)
-    if tables is not None:
-        check_tables(tables)
-        _check_resampling(x, tables, choice)
-    elif choice is not None:
-        raise ValueError("choice picks among stacked tables; pass tables too, or leave choice out")
-    check_range("patches", patches, x.shape[2] if tables is None else tables.indices.shape[-2])
-    return reference.patch_embed(x, patches, weight, bias, tables, choice)
+    check_shapes(x, patches, weight, bias, tables, choice)
+    check_types(x, weight, bias)
+    if (backend := choose(x)) == "reference":
+        check_indices(x, patches, tables, choice)
+        return reference.patch_embed(x, patches, weight, bias, tables, choice)
+    taps = (None, None) if tables is None else (tables.indices, tables.weights)
+    weight, bias = cast(weight, torch.float32), None if bias is None else cast(bias, torch.float32)
+    return _embed(x, patches, *taps, choice, weight, bias, autocast_dtype(x) or x.dtype, backend)
 
 
-def check_surface(x: Tensor) -> None:
-    check_floating("x", x)
-    if x.ndim != 3:
-        raise ValueError(
-            f"x must be (batch, channels, vertices), not {tuple(x.shape)}; "
-            "give a single surface a batch with x[None]"
-        )
+class Gather(NamedTuple):
+    """Checked and contiguous, as the launchers take it. Tables are stacked, and have a choice."""
+
+    patches: Tensor
+    taps: Tensor | None
+    tap_weights: Tensor | None
+    choice: Tensor | None
 
 
-def check_integers(name: str, indices: Tensor) -> None:
-    if not isinstance(indices, Tensor):
-        raise TypeError(
-            f"{name} must be a tensor, not {type(indices).__name__}; use torch.as_tensor({name})"
-        )
-    if indices.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"{name} must be int32 or int64, not {indices.dtype}; use .long()")
+def _tables(taps: Tensor | None, tap_weights: Tensor | None) -> Barycentric | None:
+    return None if taps is None or tap_weights is None else Barycentric(taps, tap_weights)
 
 
-def check_patches(patches: Tensor) -> None:
-    check_integers("patches", patches)
-    if patches.ndim != 2 or patches.numel() == 0:
-        raise ValueError(
-            f"patches must be (patches, patch vertices) and not empty, not {tuple(patches.shape)}"
-        )
+def _gather(
+    x: Tensor, patches: Tensor, tables: Barycentric | None, choice: Tensor | None
+) -> Gather:
+    check_indices(x, patches, tables, choice)
+    check_lengths("a patch's features", [x.shape[1] * patches.shape[1]])
+    if x.shape[0] * len(patches) > MOST_ELEMENTS:
+        raise ValueError(f"a batch may have at most {MOST_ELEMENTS:,} patches; split it")
+    targets = 0 if tables is None else tables.indices.shape[-2]
+    if max(x.shape[1] * x.shape[2], 3 * targets, x.shape[1] * patches.numel()) > MOST_ELEMENTS:
+        raise ValueError(f"a sample, its patches or a table has over {MOST_ELEMENTS:,} numbers")
+    if tables is None:
+        return Gather(patches.contiguous(), None, None, None)
+    taps, weights = (each.reshape(-1, targets, 3).contiguous() for each in tables[:2])
+    choice = taps.new_zeros(x.shape[0]) if choice is None else choice.contiguous()
+    return Gather(patches.contiguous(), taps, cast(weights, torch.float32), choice)
 
 
-def check_tables(tables: Barycentric) -> None:
-    if not isinstance(tables, Barycentric):
-        raise TypeError(
-            f"tables must be a Barycentric(indices, weights), not {type(tables).__name__}"
-        )
-    indices, weights = tables
-    check_integers("tables.indices", indices)
-    check_floating("tables.weights", weights)
-    if indices.shape != weights.shape or indices.ndim not in (2, 3) or indices.shape[-1] != 3:
-        raise ValueError(
-            "a table's indices and weights must both be (target vertices, 3), or (tables, target "
-            f"vertices, 3), not {tuple(indices.shape)} and {tuple(weights.shape)}"
-        )
-    if weights.requires_grad:
-        raise ValueError("tables get no gradient; use tables.weights.detach()")
+def _empty_tokens(
+    x: Tensor,
+    patches: Tensor,
+    taps: Tensor | None,
+    tap_weights: Tensor | None,
+    choice: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    backend: str,
+) -> Tensor:
+    check_shapes(x, patches, weight, bias, _tables(taps, tap_weights), choice)
+    return x.new_empty((x.shape[0], patches.shape[0], weight.shape[0]), dtype=dtype)
 
 
-def check_range(name: str, indices: Tensor, count: int, counted: str = "vertices") -> None:
-    if indices.numel() == 0 or indices.is_meta or torch.jit.is_tracing():
-        return
-    low, high = torch.aminmax(indices)
-    if torch.compiler.is_compiling():  # a graph cannot branch on values
-        torch._assert_async((low >= 0) & (high < count), f"{name} has an index out of range")
-    elif low < 0 or high >= count:
-        raise IndexError(
-            f"{name} runs from {int(low)} to {int(high)}, but there are {count} {counted}; "
-            f"indices must be from 0 to {count - 1}"
-        )
+def _patch_embed(
+    x: Tensor,
+    patches: Tensor,
+    taps: Tensor | None,
+    tap_weights: Tensor | None,
+    choice: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    backend: str,
+) -> Tensor:
+    out = _empty_tokens(x, patches, taps, tap_weights, choice, weight, bias, dtype, backend)
+    gather = _gather(x, patches, _tables(taps, tap_weights), choice)
+    if not (x.numel() and out.numel()):
+        return out.zero_() if bias is None else out.copy_(bias)
+    bias = None if bias is None else bias.contiguous()
+    launchers("embed", backend).embed(x, gather, weight.contiguous(), bias, out)
+    return out
 
 
-def _check_projection(x: Tensor, patches: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-    parameters = {"weight": weight} if bias is None else {"weight": weight, "bias": bias}
-    for name, each in parameters.items():
-        check_floating(name, each)
-        mixable = torch.float64 not in (x.dtype, each.dtype) and autocast_dtype(x) is not None
-        if each.dtype != x.dtype and not mixable:
-            raise TypeError(f"x is {x.dtype} but {name} is {each.dtype}; use .to(dtype) on one")
-    check_same_device(x=x, patches=patches, **parameters)
-    if weight.ndim != 2 or weight.shape[1] != patches.shape[1] * x.shape[1]:
-        raise ValueError(
-            f"weight must be (dim, {patches.shape[1] * x.shape[1]}) for {x.shape[1]} channels and "
-            f"{patches.shape[1]} vertices a patch, not {tuple(weight.shape)}"
-        )
-    if bias is not None and bias.shape != weight.shape[:1]:
-        raise ValueError(f"bias must be ({weight.shape[0]},), not {tuple(bias.shape)}")
+def _context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:6])
+    ctx.backend = inputs[-1]
 
 
-def _check_resampling(x: Tensor, tables: Barycentric, choice: Tensor | None) -> None:
-    indices, weights = tables
-    check_same_device(x=x, table_indices=indices, table_weights=weights)
-    if (indices.ndim == 3) != (choice is not None):
-        raise ValueError(
-            "stacked tables need choice, with one table's number for each sample, and a single "
-            f"table takes none; these tables are {tuple(indices.shape)}"
-        )
-    if choice is not None:
-        check_integers("choice", choice)
-        check_same_device(x=x, choice=choice)
-        if choice.shape != x.shape[:1]:
-            raise ValueError(
-                f"choice must be ({x.shape[0]},), one table a sample, not {tuple(choice.shape)}"
-            )
-        check_range("choice", choice, indices.shape[0], "tables")
-    check_range("tables.indices", indices, x.shape[2], "vertices in x")
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, patches, taps, tap_weights, choice, weight = saved = ctx.saved_tensors
+    for_x, for_weight, for_bias = (ctx.needs_input_grad[i] for i in (0, 5, 6))
+    # Shared vertices add atomically on a GPU, in an order that changes from run to run.
+    by_torch = ctx.backend == "triton" and torch.are_deterministic_algorithms_enabled()
+    grad_x, grad_weight = _gradients(*saved, grad, for_x and not by_torch, for_weight, ctx.backend)
+    if for_x and by_torch:
+        tables = _tables(taps, tap_weights)
+        pull = torch.func.vjp(
+            lambda x: reference.gather_patches(x, patches, tables, choice), x.float()
+        )[1]
+        (grad_x,) = pull((grad.float() @ weight).float())
+    grad_bias = grad.sum((0, 1), dtype=torch.float32) if for_bias else None
+    grad_x, grad_weight = grad_x if for_x else None, grad_weight if for_weight else None
+    return grad_x, None, None, None, None, grad_weight, grad_bias, None, None
+
+
+def _empty_gradients(
+    x: Tensor,
+    patches: Tensor,
+    taps: Tensor | None,
+    tap_weights: Tensor | None,
+    choice: Tensor | None,
+    weight: Tensor,
+    grad: Tensor,
+    for_x: bool,
+    for_weight: bool,
+    backend: str,
+) -> tuple[Tensor, Tensor]:
+    """In float32. One that is not asked for is empty."""
+    check_shapes(x, patches, weight, None, _tables(taps, tap_weights), choice)
+    check_operands(x, grad=(grad, (x.shape[0], patches.shape[0], weight.shape[0])))
+    grad_x = x.new_empty(x.shape if for_x else 0, dtype=torch.float32)
+    return grad_x, grad_x.new_empty(weight.shape if for_weight else 0)
+
+
+def _patch_embed_backward(
+    x: Tensor,
+    patches: Tensor,
+    taps: Tensor | None,
+    tap_weights: Tensor | None,
+    choice: Tensor | None,
+    weight: Tensor,
+    grad: Tensor,
+    for_x: bool,
+    for_weight: bool,
+    backend: str,
+) -> tuple[Tensor, Tensor]:
+    grad_x, grad_weight = _empty_gradients(
+        x, patches, taps, tap_weights, choice, weight, grad, for_x, for_weight, backend
+    )
+    gather = _gather(x, patches, _tables(taps, tap_weights), choice)
+    if not (x.numel() and grad.numel()):
+        return grad_x.zero_(), grad_weight.zero_()
+    wanted = grad_x if for_x else None, grad_weight if for_weight else None
+    launchers("embed", backend).embed_backward(x, gather, weight.contiguous(), grad, *wanted)
+    return grad_x, grad_weight
+
+
+_embed = register(_patch_embed, _empty_tokens, _context, _backward)
+_gradients = register(_patch_embed_backward, _empty_gradients)

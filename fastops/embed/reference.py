@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..precision import cast, working_dtype
-from ..sphere.resample import Barycentric
+from ..sphere.table import Barycentric
 
 
 def gather_patches(
@@ -30,7 +30,7 @@ def patch_embed(
 
 
 def _resample(x: Tensor, tables: Barycentric, choice: Tensor | None) -> Tensor:
-    indices, weights = tables
+    indices, weights = tables.indices, tables.weights
     if choice is not None:
         indices, weights = indices.index_select(0, choice), weights.index_select(0, choice)
     taps = indices.long().flatten(-2).unsqueeze(-2).expand(x.shape[0], x.shape[1], -1)

@@ -29,15 +29,6 @@ def check_order(name: str, order: int, largest: int) -> None:
         raise ValueError(f"{name} must be an integer from 0 to {largest}, not {order!r}")
 
 
-def check_range(name: str, indices: Tensor, vertices: int) -> None:
-    low, high = (int(end) for end in indices.aminmax())
-    if low < 0 or high >= vertices:
-        raise ValueError(
-            f"{name} must be vertex numbers from 0 to {vertices - 1:,}, but run from {low:,} to "
-            f"{high:,}; count from 0, and check that they belong to this mesh"
-        )
-
-
 def as_faces(name: str, faces: Any) -> Tensor:
     """(faces, 3) int64 on the CPU."""
     tensor = _rows_of_three(name, faces)

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from .checks import check_range
+from ..indices import check_range
 from .icosphere import MAX_ORDER
 
 Row = tuple[int, list[str]]  # the line number and the cells

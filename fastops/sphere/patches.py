@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .checks import as_faces, check_order, check_range
+from ..indices import check_range
+from .checks import as_faces, check_order
 from .icosphere import MAX_ORDER, icosphere, split
 
 

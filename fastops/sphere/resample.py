@@ -1,36 +1,21 @@
 """Barycentric resampling between spheres: building the tables, and applying them."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..checks import check_floating
+from ..indices import check_range
 from ..precision import working_dtype
-from .checks import as_faces, as_tensor, as_unit_sphere, check_range, is_integer
+from .checks import as_faces, as_tensor, as_unit_sphere, is_integer
+from .table import Barycentric, check_table
 
 STEP_DEGREES = 5
 # Below these lies rounding, which must not carry a neighbour's NaN or reach across a mask's edge.
 SAME_POINT = 2e-7  # on the unit sphere; meshes are stored in float32
 NO_WEIGHT = 1e-9
-
-
-class Barycentric(NamedTuple):
-    """Three source vertices (int32) and their weights (float32) for each target vertex.
-
-    Both are `(target vertices, 3)`, or `(tables, target vertices, 3)` when stacked. A tap whose
-    weight is 0 contributes nothing, even where the source is NaN. Indices are always in range.
-    """
-
-    indices: Tensor
-    weights: Tensor
-
-
-class _Built(Barycentric):
-    """Remembers the size of its source: the indices cannot show that data has too many vertices."""
-
-    source_vertices: int
 
 
 def barycentric(
@@ -68,9 +53,8 @@ def barycentric(
         keep &= valid[indices]
     weights = weights.where(keep, 0)
     weights /= weights.sum(1, keepdim=True).clamp_min(NO_WEIGHT)
-    table = _Built(indices.int().view(target.shape), weights.float().view(target.shape))
-    table.source_vertices = len(source)
-    return table
+    indices, weights = indices.int().view(target.shape), weights.float().view(target.shape)
+    return Barycentric(indices, weights, len(source))
 
 
 def rotation_tables(
@@ -133,37 +117,13 @@ def resample_labels(labels: Any, table: Barycentric, unlabelled: int = 0) -> Ten
     return best.to(labels.dtype)
 
 
-def check_table(table: Barycentric, vertices: int) -> None:
-    """Check a table against data with this many vertices."""
-    if not (
-        isinstance(table, tuple) and len(table) == 2 and all(isinstance(t, Tensor) for t in table)
-    ):
-        raise TypeError("table must be two tensors, (indices, weights), as barycentric returns")
-    indices, weights = table
-    shape = tuple(indices.shape)
-    if shape != weights.shape or len(shape) not in (2, 3) or shape[-1] != 3 or 0 in shape:
-        raise ValueError(
-            "the table's indices and weights must both be (target vertices, 3) or "
-            f"(tables, target vertices, 3), not {shape} and {tuple(weights.shape)}"
-        )
-    if indices.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"the table's indices must be int32 or int64, not {indices.dtype}")
-    check_floating("the table's weights", weights)
-    if (expected := getattr(table, "source_vertices", vertices)) != vertices:
-        raise ValueError(
-            f"the data's last axis has {vertices:,} vertices but the table's source sphere has "
-            f"{expected:,}; put the vertices last, and build the table from the data's own sphere"
-        )
-    if not torch.compiler.is_compiling():  # compiled indexing has its own bounds check
-        check_range("the table's indices", indices, vertices)
-
-
 def _taps(data: Tensor, table: Barycentric) -> tuple[list[Tensor], tuple[Tensor, ...]]:
     if data.ndim == 0:
         raise ValueError("the data must be (..., vertices), not a single number")
     check_table(table, data.shape[-1])
-    indices, weights = (each.to(data.device).unbind(-1) for each in table)
-    return [data[..., each] for each in indices], weights
+    check_range("the table's indices", table.indices, data.shape[-1])
+    table = table.to(data.device)
+    return [data[..., each] for each in table.indices.unbind(-1)], table.weights.unbind(-1)
 
 
 def _turn(axis: int, degrees: int) -> Tensor:

@@ -26,7 +26,7 @@ def downsample(
     partners: Sequence[Tensor],
     maps: Sequence[Tensor],
 ) -> Tensor | None:
-    """Write `maps`. With `partners`, return their products with the image, as the weight's shape."""
+    """Write `maps`. With `partners`, return the weight's gradient between them and `image`."""
     sums = None
     if partners:
         parts = min(16 * torch.get_num_threads(), 1 + partners[0][:, 0].numel() // 4096)

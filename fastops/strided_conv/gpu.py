@@ -32,7 +32,7 @@ def downsample(
     partners: Sequence[Tensor],
     maps: Sequence[Tensor],
 ) -> Tensor | None:
-    """Write `maps`. With `partners`, return their products with the image, as the weight's shape."""
+    """Write `maps`. With `partners`, return the weight's gradient between them and `image`."""
     for x, rows in _with_rows(maps):
         programs = _tiles(x) * cdiv(x.shape[1], CHANNELS)
         arguments = _image(image), weight[rows], None if bias is None else bias[rows], _map(x)

@@ -17,7 +17,6 @@ from ..registration import define, register
 from ..shapes import with_whole_planes
 from . import reference
 
-
 LARGEST_PLANE = 2**31  # a GPU kernel counts the voxels of a halved plane in 32 bits
 
 

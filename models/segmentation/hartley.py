@@ -81,7 +81,7 @@ class HartleyMHA(HartleyNetwork):
 
 
 class HNOSeg(HartleyNetwork):
-    """Blocks that mix channels with one matrix for all frequencies. The defaults are the paper's."""
+    """Blocks with one channel matrix for all frequencies. The defaults are the paper's."""
 
     def __init__(
         self,

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastops.embed.op import check_patches, check_range
+from fastops.embed.checks import check_patches
+from fastops.indices import check_range
 from fastops.sphere.patch_file import read_patch_table
 
 from .loading import LoadReport, block_keys, check_options, layer_keys, load

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fastops.precision import working_dtype
-from fastops.sphere.resample import Barycentric
+from fastops.sphere.table import Barycentric
 
 from .encoder import Block
 from .sit import SiT

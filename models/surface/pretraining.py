@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fastops.embed.op import check_integers, check_range
 from fastops.embed.reference import gather_patches
+from fastops.indices import check_integers, check_range
 from fastops.precision import cast, working_dtype
-from fastops.sphere.resample import Barycentric
+from fastops.sphere.table import Barycentric
 
 from .linear import linear
 from .sit import SiT

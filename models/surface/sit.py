@@ -9,7 +9,7 @@ from fastops.checks import check_floating, check_positive, check_same_device
 from fastops.embed.module import IcoPatchEmbed
 from fastops.hartley.module import Device
 from fastops.precision import cast, without_autocast
-from fastops.sphere.resample import Barycentric
+from fastops.sphere.table import Barycentric
 
 from .encoder import Encoder
 

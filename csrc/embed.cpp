@@ -1,0 +1,184 @@
+// The patch embedding. Patches exist only as a few rows in a thread's cache.
+#include "kernels.h"
+#include "parallel.h"
+#include "patch_gather.h"
+
+namespace fastops {
+namespace {
+
+constexpr Index MOST_ROWS = 80;    // patches gathered at once
+constexpr Index MOST_DEPTH = 208;  // of a product: a panel of weights then stays in the first cache
+
+// Each sample's patches, in runs of about equal length.
+struct Runs {
+  Index rows, per_sample, total;
+
+  Runs(const PatchTables& t, int threads) {
+    const Index wanted = std::max(ceil_div(t.count, MOST_ROWS), ceil_div(threads, t.batch));
+    rows = ceil_div(ceil_div(t.count, wanted), 8) * 8;
+    per_sample = ceil_div(t.count, rows);
+    total = t.batch * per_sample;
+  }
+};
+
+struct Workspace {
+  PatchGather surface;
+  Scratch memory;
+  Rows patches, tokens;
+
+  Workspace(const PatchTables& t, Index dim)
+      : surface(t), memory(Scratch::zeros(MOST_ROWS * (PatchGather::row_size(t) + padded(dim)))),
+        patches{memory, PatchGather::row_size(t)}, tokens{patches[MOST_ROWS], padded(dim)} {}
+
+  void read_tokens(const Array& from, Index sample, Index first, Index rows) {
+    for (Index p = 0; p < rows; ++p)
+      from.typed(sample * from.stride[0] + (first + p) * from.stride[1],
+                 [&](auto* row) { copy_run(row, from.stride[2], tokens[p], 1, from.size[2]); });
+  }
+};
+
+// A (depth, columns) matrix, with each panel of columns in one run of memory.
+class Packed {
+ public:
+  Packed(int threads, Scalars from, Index depth, Index columns)
+      : depth_(depth), columns_(columns), memory_(depth * padded(columns)) {
+    std::vector<std::array<Index, 2>> panels;
+    each_panel(columns, [&](Index j, auto vectors) { panels.push_back({j, vectors * LANES}); });
+    parallel_for(threads, panels.size(), [&](int, Index number) {
+      const auto [j, width] = panels[number];
+      for (Index p = 0; p < depth; ++p) {
+        float* to = memory_ + j * depth + p * width;
+        store(to + width - LANES, Vec{});
+        copy_run(from.data + p * from.row + j * from.step, from.step, to, 1,
+                 std::min(width, columns - j));
+      }
+    });
+  }
+
+  Index steps(Index rows) const { return product_tiles(rows, columns_) * depth_; }
+
+  // to += left times this
+  template <class Ahead>
+  void add_product(Rows left, Index rows, Rows to, Ahead& ahead) const {
+    const Index step = ceil_div(depth_, ceil_div(depth_, MOST_DEPTH));
+    for (Index p = 0; p < depth_; p += step)
+      each_panel(columns_, [&](Index j, auto vectors) {
+        constexpr Index WIDTH = vectors * LANES;
+        multiply_panel<vectors>(rows, 0, std::min(step, depth_ - p), {left.data + p, left.row, 1},
+                                {memory_ + j * depth_ + p * WIDTH, WIDTH},
+                                Accumulate{{to.data + j, to.row}}, ahead);
+      });
+  }
+
+ private:
+  Index depth_, columns_;
+  Scratch memory_;
+};
+
+// A run's share of the next sample, which this thread is likely to take.
+Lookahead next_sample(const Array& x, Index sample, Index run, const Runs& runs, Index steps) {
+  const Index bytes = x.size[1] * x.size[2] * x.item_bytes() / runs.per_sample;
+  return {x.data, (sample + 1) * x.stride[0] * x.item_bytes() + run * bytes, bytes, steps};
+}
+
+void weight_gradient(int threads, const PatchTables& t, const Array& x, const Array& grad_out,
+                     const Array& grad_weight) {
+  const Runs runs(t, threads);
+  const Index dim = grad_out.size[2], row = padded(t.features);
+  const Index shares = std::min<Index>(threads, runs.total);
+  auto workspaces = per_thread<Workspace>(threads, t, dim);
+  const Scratch sums(shares * dim * row);
+  parallel_for(threads, shares, [&](int thread, Index share) {
+    Workspace& w = workspaces[thread];
+    const Rows sum{sums + share * dim * row, row};
+    std::fill_n(sum.data, dim * row, 0.f);
+    for (Index i = share * runs.total / shares; i < (share + 1) * runs.total / shares; ++i) {
+      const Index sample = i / runs.per_sample, run = i % runs.per_sample, first = run * runs.rows;
+      const Index rows = std::min(runs.rows, t.count - first);
+      w.surface.gather(x, sample, first, rows, w.patches);
+      w.read_tokens(grad_out, sample, first, rows);
+      multiply(dim, t.features, rows, {w.tokens.data, 1, w.tokens.row}, w.patches, Accumulate{sum},
+               next_sample(x, sample, run, runs, product_tiles(dim, t.features) * rows));
+    }
+  });
+  parallel_for(threads, dim, [&](int, Index i) {
+    float* total = sums + i * row;
+    for (Index share = 1; share < shares; ++share)
+      for (Index f = 0; f < row; f += LANES)
+        store(total + f, load(total + f) + load(total + share * dim * row + f));
+    copy_run(total, 1, grad_weight.floats() + i * t.features, 1, t.features);
+  });
+}
+
+// Patches share vertices, so one thread takes a whole sample.
+void surface_gradient(int threads, const PatchTables& t, const Array& weight, const Array& grad_out,
+                      const Array& grad_x) {
+  const Index dim = weight.size[0];
+  const Packed matrix(threads, {weight.floats(), t.features, 1}, dim, t.features);
+  auto workspaces = per_thread<Workspace>(threads, t, dim);
+  prefer_huge_pages(grad_x);
+  parallel_for(threads, t.batch, [&](int thread, Index sample) {
+    Workspace& w = workspaces[thread];
+    NoLookahead idle;
+    w.surface.clear();
+    for (Index first = 0; first < t.count; first += MOST_ROWS) {
+      const Index rows = std::min(MOST_ROWS, t.count - first);
+      w.read_tokens(grad_out, sample, first, rows);
+      std::fill_n(w.patches.data, rows * w.patches.row, 0.f);
+      matrix.add_product(w.tokens, rows, w.patches, idle);
+      w.surface.scatter(w.patches, sample, first, rows);
+    }
+    w.surface.write(grad_x, sample);
+  });
+}
+
+void check(const PatchTables& t, const Array& weight, const Array& tokens) {
+  require(weight.is_packed_floats({weight.size[0], t.features}) &&
+              tokens.has_shape({t.batch, t.count, weight.size[0]}),
+          "the weight and the tokens do not match the patches");
+}
+
+}  // namespace
+
+void embed(int threads, Array x, Indices patches, std::optional<Indices> taps, Maybe tap_weights,
+           std::optional<Indices> choice, Array weight, Maybe bias, Array out) {
+  const PatchTables t(x, patches, taps, tap_weights, choice);
+  const Index dim = weight.size[0];
+  check(t, weight, out);
+  require(out.contiguous_from(0) && (!bias || bias->is_packed_floats({dim})), "bad output or bias");
+  const Runs runs(t, threads);
+  const Packed matrix(threads, {weight.floats(), 1, t.features}, t.features, dim);
+  auto workspaces = per_thread<Workspace>(threads, t, dim);
+  prefer_huge_pages(out);
+  // A thread takes whole samples where there are enough, and so copies each only once.
+  const Index together = t.batch >= 4 * threads ? runs.per_sample : 1;
+  parallel_for(threads, runs.total / together, [&](int thread, Index task) {
+    Workspace& w = workspaces[thread];
+    for (Index i = task * together; i < (task + 1) * together; ++i) {
+      const Index sample = i / runs.per_sample, run = i % runs.per_sample, first = run * runs.rows;
+      const Index rows = std::min(runs.rows, t.count - first);
+      w.surface.gather(x, sample, first, rows, w.patches);
+      std::fill_n(w.tokens.data, rows * w.tokens.row, 0.f);
+      for (Index p = 0; bias && p < rows; ++p) copy_run(bias->floats(), 1, w.tokens[p], 1, dim);
+      Lookahead ahead = next_sample(x, sample, run, runs, matrix.steps(rows));
+      matrix.add_product(w.patches, rows, w.tokens, ahead);
+      out.typed((sample * t.count + first) * dim, [&](auto* to) {
+        for (Index p = 0; p < rows; ++p) copy_run(w.tokens[p], 1, to + p * dim, 1, dim);
+      });
+    }
+  });
+}
+
+void embed_backward(int threads, Array x, Indices patches, std::optional<Indices> taps,
+                    Maybe tap_weights, std::optional<Indices> choice, Array weight, Array grad_out,
+                    Maybe grad_x, Maybe grad_weight) {
+  const PatchTables t(x, patches, taps, tap_weights, choice);
+  check(t, weight, grad_out);
+  require((!grad_x || grad_x->is_packed_floats({t.batch, t.channels, t.vertices})) &&
+              (!grad_weight || grad_weight->is_packed_floats({weight.size[0], t.features})),
+          "bad gradients");
+  if (grad_weight) weight_gradient(threads, t, x, grad_out, *grad_weight);
+  if (grad_x) surface_gradient(threads, t, weight, grad_out, *grad_x);
+}
+
+}  // namespace fastops

@@ -1,0 +1,46 @@
+// Reads a surface's patches into rows of a matrix, and adds such rows back onto the surface.
+//
+// A thread first copies its sample so that a vertex's channels lie together. That read streams, and
+// each vertex of a patch is then one move from cache.
+#pragma once
+
+#include "array.h"
+#include "multiply.h"
+
+namespace fastops {
+
+struct PatchTables {
+  Indices patches;
+  std::optional<Indices> taps;
+  Maybe tap_weights;
+  std::optional<Indices> choice;
+  Index batch, channels, vertices, count, size, features, targets;  // `count` patches of `size`
+
+  PatchTables(const Array& x, const Indices& patches, const std::optional<Indices>& taps,
+              const Maybe& tap_weights, const std::optional<Indices>& choice);
+};
+
+class PatchGather {
+ public:
+  explicit PatchGather(const PatchTables&);
+
+  // Rows need this many floats: channels are moved four at a time, and may run over.
+  static Index row_size(const PatchTables& tables) { return padded(tables.features + 3); }
+
+  void gather(const Array& x, Index sample, Index first_patch, Index patches, Rows to);
+
+  void clear();
+  void scatter(Rows from, Index sample, Index first_patch, Index patches);
+  void write(const Array& x, Index sample) const;
+
+ private:
+  void read(const Array& x, Index sample);
+  template <class Visit>
+  void each_vertex(Index sample, Index first_patch, Index patches, Rows rows, Visit) const;
+
+  const PatchTables& t_;
+  Index stride_, sample_ = -1;
+  Scratch surface_;  // (vertices + 1, stride): the last is zero, for taps without weight
+};
+
+}  // namespace fastops
