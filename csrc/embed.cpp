@@ -46,7 +46,10 @@ class Packed {
     each_panel(columns, [&](Index j, auto vectors) { panels.push_back({j, vectors * LANES}); });
     parallel_for(threads, panels.size(), [&](int, Index number) {
       const auto [j, width] = panels[number];
-      for (Index p = 0; p < depth; ++p) {
+      const bool by_squares = from.row == 1 && j + width <= columns;
+      const Index done = by_squares ? depth / SQUARE * SQUARE : 0;
+      transpose(from.data + j * from.step, from.step, memory_ + j * depth, width, width, done);
+      for (Index p = done; p < depth; ++p) {
         float* to = memory_ + j * depth + p * width;
         store(to + width - LANES, Vec{});
         copy_run(from.data + p * from.row + j * from.step, from.step, to, 1,
@@ -126,7 +129,7 @@ void surface_gradient(int threads, const PatchTables& t, const Array& weight, co
       w.read_tokens(grad_out, sample, first, rows);
       std::fill_n(w.patches.data, rows * w.patches.row, 0.f);
       matrix.add_product(w.tokens, rows, w.patches, idle);
-      w.surface.scatter(w.patches, sample, first, rows);
+      w.surface.scatter(w.patches, first, rows);
     }
     w.surface.write(grad_x, sample);
   });

@@ -12,11 +12,12 @@ INLINE Index within(std::int32_t index, Index count) {
   return std::min<Index>(std::uint32_t(index), count - 1);
 }
 
-template <int COUNT>
-struct Taps {
-  float* vertex[COUNT];
-  float weight[COUNT];
-};
+// visit(c) for each four channels. Usually there is only one.
+template <class Visit>
+INLINE void each_quad(Index stride, Visit visit) {
+  visit(0);
+  for (Index c = 4; __builtin_expect(c < stride, 0); c += 4) visit(c);
+}
 
 template <int CHANNELS, class Item>
 void interleave(const Item* __restrict from, Index channel_stride, float* __restrict to, Index count) {
@@ -40,87 +41,93 @@ PatchTables::PatchTables(const Array& x, const Indices& patches, const std::opti
 }
 
 PatchGather::PatchGather(const PatchTables& tables)
-    : t_(tables), stride_(ceil_div(tables.channels, 4) * 4), surface_((tables.vertices + 1) * stride_) {
-  std::fill_n(surface_ + t_.vertices * stride_, stride_, 0.f);
+    : t_(tables), stride_(ceil_div(tables.channels, 4) * 4), source_((t_.vertices + 1) * stride_),
+      resampled_(t_.taps ? t_.targets * stride_ : 0) {
+  std::fill_n(source_ + t_.vertices * stride_, stride_, 0.f);
 }
 
-void PatchGather::read(const Array& x, Index sample) {
-  if (sample == sample_) return;
-  sample_ = sample;
-  x.typed(sample * x.stride[0], [&](auto* from) {
-    if (x.stride[2] == 1 && t_.channels <= 4) {
-      if (t_.channels == 1) interleave<1>(from, x.stride[1], surface_, t_.vertices);
-      if (t_.channels == 2) interleave<2>(from, x.stride[1], surface_, t_.vertices);
-      if (t_.channels == 3) interleave<3>(from, x.stride[1], surface_, t_.vertices);
-      if (t_.channels == 4) interleave<4>(from, x.stride[1], surface_, t_.vertices);
-      return;
-    }
-    for (Index i = 0; i < t_.vertices; ++i) {
-      quad(surface_ + (i + 1) * stride_ - 4) = Quad{};
-      copy_run(from + i * x.stride[2], x.stride[1], surface_ + i * stride_, 1, t_.channels);
-    }
-  });
-}
-
-// visit(the vertex's place in its row, its taps)
+// visit(a resampled vertex, its three sources, their weights)
 template <class Visit>
-INLINE void PatchGather::each_vertex(Index sample, Index first_patch, Index patches, Rows rows,
-                                     Visit visit) const {
-  const Index size = t_.size, channels = t_.channels, vertices = t_.vertices, targets = t_.targets;
-  const Index stride = stride_;
-  float* const surface = surface_;
+INLINE void PatchGather::each_target(Index sample, Visit visit) const {
+  if (!t_.taps) return;
+  const Index vertices = t_.vertices, targets = t_.targets, stride = stride_;
+  const Index table = within(t_.choice->data[sample], t_.taps->size[0]) * targets * 3;
+  const std::int32_t* indices = t_.taps->data + table;
+  const float* weights = t_.tap_weights->floats() + table;
+  float *const source = source_, *target = resampled_;
+  for (Index v = 0; v < targets; ++v, indices += 3, weights += 3, target += stride) {
+    float* taps[3];
+    UNROLL for (int i = 0; i < 3; ++i) {
+      std::uint32_t bits;
+      std::memcpy(&bits, weights + i, sizeof bits);
+      const std::int32_t weightless = -std::int32_t(bits << 1 == 0);  // all ones, with no branch
+      taps[i] = source + within(indices[i] | weightless, vertices + 1) * stride;
+    }
+    visit(target, taps, weights);
+  }
+}
+
+// visit(a vertex's place in its row, the vertex)
+template <class Visit>
+INLINE void PatchGather::each_patch_vertex(Index first_patch, Index patches, Rows rows,
+                                           Visit visit) const {
+  const Index size = t_.size, channels = t_.channels, targets = t_.targets, stride = stride_;
+  float* const surface = t_.taps ? resampled_ : source_;
   for (Index p = 0; p < patches; ++p) {
     const std::int32_t* patch = t_.patches.data + (first_patch + p) * size;
-    float* row = rows[p];
-    if (!t_.taps) {
-      for (Index v = 0; v < size; ++v)
-        visit(row + v * channels, Taps<1>{{surface + within(patch[v], vertices) * stride}, {1.f}});
-      continue;
-    }
-    const Index table = within(t_.choice->data[sample], t_.taps->size[0]) * targets * 3;
-    const std::int32_t* indices = t_.taps->data + table;
-    const float* weights = t_.tap_weights->floats() + table;
-    for (Index v = 0; v < size; ++v) {
-      const Index at = within(patch[v], targets) * 3;
-      Taps<3> taps;
-      UNROLL for (int i = 0; i < 3; ++i) {
-        taps.weight[i] = weights[at + i];
-        const Index vertex = within(indices[at + i], vertices);
-        taps.vertex[i] = surface + (taps.weight[i] != 0 ? vertex : vertices) * stride;
-      }
-      visit(row + v * channels, taps);
+    float* place = rows[p];
+    for (Index v = 0; v < size; ++v, place += channels) {
+      float* vertex = surface + within(patch[v], targets) * stride;
+      each_quad(stride, [=](Index c) INLINED { visit(quad(place + c), quad(vertex + c)); });
     }
   }
 }
 
-void PatchGather::gather(const Array& x, Index sample, Index first_patch, Index patches, Rows to) {
-  read(x, sample);
-  each_vertex(sample, first_patch, patches, to, [stride = stride_](float* place, auto taps) INLINED {
-    Index c = 0;
-    do {
-      Quad sum = taps.weight[0] * quad(taps.vertex[0] + c);
-      for (std::size_t i = 1; i < std::size(taps.weight); ++i)
-        sum += taps.weight[i] * quad(taps.vertex[i] + c);
-      quad(place + c) = sum;
-    } while ((c += 4) < stride);
+void PatchGather::read(const Array& x, Index sample) {
+  x.typed(sample * x.stride[0], [&](auto* from) {
+    if (x.stride[2] == 1 && t_.channels <= 4) {
+      if (t_.channels == 1) interleave<1>(from, x.stride[1], source_, t_.vertices);
+      if (t_.channels == 2) interleave<2>(from, x.stride[1], source_, t_.vertices);
+      if (t_.channels == 3) interleave<3>(from, x.stride[1], source_, t_.vertices);
+      if (t_.channels == 4) interleave<4>(from, x.stride[1], source_, t_.vertices);
+      return;
+    }
+    for (Index i = 0; i < t_.vertices; ++i) {
+      quad(source_ + (i + 1) * stride_ - 4) = Quad{};
+      copy_run(from + i * x.stride[2], x.stride[1], source_ + i * stride_, 1, t_.channels);
+    }
   });
+  each_target(sample, [stride = stride_](float* target, auto& taps, const float* w) INLINED {
+    each_quad(stride, [&](Index c) INLINED {
+      quad(target + c) = w[0] * quad(taps[0] + c) + w[1] * quad(taps[1] + c) + w[2] * quad(taps[2] + c);
+    });
+  });
+  sample_ = sample;
 }
 
-void PatchGather::clear() { std::fill_n(&surface_[0], (t_.vertices + 1) * stride_, 0.f); }
+void PatchGather::gather(const Array& x, Index sample, Index first_patch, Index patches, Rows to) {
+  if (sample != sample_) read(x, sample);
+  each_patch_vertex(first_patch, patches, to, [](Quad& place, Quad& vertex) INLINED { place = vertex; });
+}
+
+void PatchGather::clear() {
+  std::fill_n(&source_[0], (t_.vertices + 1) * stride_, 0.f);
+  if (t_.taps) std::fill_n(&resampled_[0], t_.targets * stride_, 0.f);
+}
 
 // What runs over a vertex's channels lands in its padding, which `write` leaves behind.
-void PatchGather::scatter(Rows from, Index sample, Index first_patch, Index patches) {
-  each_vertex(sample, first_patch, patches, from, [stride = stride_](float* place, auto taps) INLINED {
-    for (Index c = 0; c < stride; c += 4)
-      for (std::size_t i = 0; i < std::size(taps.weight); ++i)
-        quad(taps.vertex[i] + c) += taps.weight[i] * quad(place + c);
-  });
+void PatchGather::scatter(Rows from, Index first_patch, Index patches) {
+  each_patch_vertex(first_patch, patches, from, [](Quad& place, Quad& vertex) INLINED { vertex += place; });
 }
 
-void PatchGather::write(const Array& x, Index sample) const {
+void PatchGather::write(const Array& x, Index sample) {
+  each_target(sample, [stride = stride_](float* target, auto& taps, const float* w) INLINED {
+    each_quad(stride, [&](Index c) INLINED {
+      UNROLL for (int i = 0; i < 3; ++i) quad(taps[i] + c) += w[i] * quad(target + c);
+    });
+  });
   for (Index c = 0; c < t_.channels; ++c)
-    copy_run(surface_ + c, stride_, x.floats() + sample * x.stride[0] + c * x.stride[1], 1,
-             t_.vertices);
+    copy_run(source_ + c, stride_, x.floats() + sample * x.stride[0] + c * x.stride[1], 1, t_.vertices);
 }
 
 }  // namespace fastops

@@ -1,7 +1,7 @@
 // Reads a surface's patches into rows of a matrix, and adds such rows back onto the surface.
 //
-// A thread first copies its sample so that a vertex's channels lie together. That read streams, and
-// each vertex of a patch is then one move from cache.
+// A thread first copies its sample so that a vertex's channels lie together, and resamples it in
+// the table's own order. Both reads stream, and each vertex of a patch is then one move from cache.
 #pragma once
 
 #include "array.h"
@@ -30,17 +30,20 @@ class PatchGather {
   void gather(const Array& x, Index sample, Index first_patch, Index patches, Rows to);
 
   void clear();
-  void scatter(Rows from, Index sample, Index first_patch, Index patches);
-  void write(const Array& x, Index sample) const;
+  void scatter(Rows from, Index first_patch, Index patches);
+  void write(const Array& x, Index sample);
 
  private:
   void read(const Array& x, Index sample);
   template <class Visit>
-  void each_vertex(Index sample, Index first_patch, Index patches, Rows rows, Visit) const;
+  void each_target(Index sample, Visit) const;
+  template <class Visit>
+  void each_patch_vertex(Index first_patch, Index patches, Rows rows, Visit) const;
 
   const PatchTables& t_;
   Index stride_, sample_ = -1;
-  Scratch surface_;  // (vertices + 1, stride): the last is zero, for taps without weight
+  Scratch source_;     // (vertices + 1, stride): the last is zero, for taps without weight
+  Scratch resampled_;  // (targets, stride), with tables
 };
 
 }  // namespace fastops
