@@ -20,27 +20,13 @@ KERNELS = {
 }
 
 
-@pytest.fixture(scope="module")
-def compilers():
-    """All cards compile side by side."""
-    running = {
-        card: subprocess.Popen(
-            [sys.executable, "-m", "tests.compile_for_cards", str(card)],
-            cwd=Path(__file__).parents[1],
-            env=os.environ | {"TRITON_INTERPRET": "0"},
-            stdout=subprocess.PIPE,
-        )
-        for card in SHARED_BYTES
-    }
-    yield running
-    for process in running.values():
-        process.kill()
-
-
 @pytest.mark.parametrize("card", SHARED_BYTES)
-def test_card(compilers, card):
-    output, _ = compilers[card].communicate()
-    assert compilers[card].returncode == 0
+def test_card(card):
+    output = subprocess.check_output(
+        [sys.executable, "-m", "tests.compile_for_cards", str(card)],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | {"TRITON_INTERPRET": "0"},
+    )
     records = [json.loads(line) for line in output.splitlines()]
     assert {record["kernel"] for record in records} == KERNELS
     for record in records:

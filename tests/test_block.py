@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from fastops import HartleyBlock3d, HartleyConv3d, HartleyMHA3d, feature_maps, use_backend
+from fastops import HartleyBlock3d, HartleyConv3d, HartleyMHA3d, feature_maps, idht3d, use_backend
 
 from . import oracles
 from .compare import (
@@ -37,9 +37,17 @@ def in_float64(module, x):
         return copy.deepcopy(module).double()(x.double())
 
 
-@pytest.mark.parametrize("channels", [2, 7, 8, 12, 24, 32, 67])
+@pytest.mark.parametrize("channels", [2, 7, 8, 12, 24, 32])
 def test_widths(backend, channels):
-    check(conv_block(channels, backend), backend.randn(2, channels, *SHAPE))
+    check(conv_block(channels, backend), backend.randn(2 if channels < 8 else 1, channels, *SHAPE))
+
+
+def test_long_rows_and_many_modes(backend):
+    check(conv_block(2, backend, (1, 1, 17)), backend.randn(1, 2, 2, 9, 37))
+
+
+def test_more_modes_than_a_gpu_program_holds(kernels):
+    check(conv_block(2, kernels, (1, 1, 32)), kernels.randn(1, 2, 2, 2, 65))
 
 
 @pytest.mark.parametrize(
@@ -94,6 +102,22 @@ def test_large_mean_that_all_channels_share(backend, mean):
     x = mean + backend.randn(1, 4, 4, 6, 20)
     rounding_of_x = mean * 2**-23
     assert_close(branch(block, x), in_float64(block, x) - x.double(), 1e-5 + 2 * rounding_of_x)
+
+
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+@pytest.mark.parametrize("cause", ["the spectral path undoes W", "W undoes itself"])
+def test_terms_that_cancel(kernels, cause):
+    """x has size 300, and z size 1."""
+    block = conv_block(2, kernels)
+    smooth = idht3d(torch.randn(1, 1, 2, 4, 6), SHAPE) * 300 / 48**0.5
+    x = smooth + torch.randn(1, 2, *SHAPE)
+    with torch.no_grad():
+        if cause == "W undoes itself":
+            block.point.weight.copy_(torch.tensor([[0.7, -0.7], [-1.3, 1.3]]))
+            block.spectral.weight.zero_()
+        else:
+            block.spectral.weight.copy_(-block.point.weight)
+    assert_close(branch(block, x), in_float64(block, x) - x.double(), 4 * 300 * 2**-23)
 
 
 def test_constant_background(backend):

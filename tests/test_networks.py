@@ -33,7 +33,9 @@ def test_parameter_counts(network, count):
 
 
 def test_logits_and_every_gradient(backend, build):
-    check(build(backend.device, blocks=5), backend.randn(2, 2, *SHAPE))
+    interpreted = backend.name == "triton" and backend.device == "cpu"
+    blocks, batch = (2, 1) if interpreted else (5, 2)
+    check(build(backend.device, blocks), backend.randn(batch, 2, *SHAPE))
 
 
 def test_raw_intensities_on_a_constant_background(backend, build):

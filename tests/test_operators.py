@@ -35,6 +35,17 @@ def test_opcheck(kernels):
         (ops.selu_attention, q, k, v, 0.5),
         (ops.selu_attention_backward, *(x.detach() for x in (q, k, v, leaf(1, 2, 3, 6))), 0.5),
     ]
+    x, centre, far = leaf(1, 2, 2, 3, 4), kernels.randn(1, 2), leaf(1, 2, 2, 2, 2)
+    affine = centre, leaf(1, 2, 2), leaf(1, 2)
+    weight, maps = leaf(3, 2, 2, 2, 2), [leaf(1, 1, 1, 2, 2), leaf(1, 2, 1, 2, 2)]
+    samples += [
+        (ops.block_step, x, *affine, far, True, True, [1, 1, 1], [2, 2, 2], torch.float32),
+        (ops.block_step, x, centre, None, None, None, True, True, None, None, torch.float32),
+        (ops.downsample, x, weight, leaf(3), torch.float32),
+    ]
+    torch.library.opcheck(
+        ops.upsample, (weight, leaf(2), x, [2, 3, 4], x.dtype, kernels.name, maps)
+    )
     for operator, *arguments in samples:
         results = torch.library.opcheck(operator, (*arguments, kernels.name))
         assert set(results.values()) == {"SUCCESS"}

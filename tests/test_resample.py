@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
+from fastops import patches_from_faces
+from fastops.models import sit_tiny
 from fastops.sphere import closest_point
 from fastops.sphere.icosphere import icosphere
 from fastops.sphere.resample import (
@@ -266,3 +268,19 @@ def test_bad_data_and_tables():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+def test_real_metrics_give_sit_the_tokens_of_workbench(kernels, workbench):
+    vertices, faces = workbench("in/wb_sphere.40962.surf")
+    mask = workbench("in/L.atlasroi.32k_fs_LR.shape")[0]
+    table = barycentric(*workbench("in/L.sphere.32k_fs_LR.surf"), vertices, mask=mask)
+    native, resampled = (
+        torch.tensor(np.stack(workbench(name)))[None]
+        for name in ("in/metrics.L.32k.shape", "out/metrics_roi.wb40962.shape")
+    )
+    native[..., mask == 0] = torch.nan
+    model = sit_tiny(4, 8, patches=patches_from_faces(faces)).eval()
+    with torch.no_grad():
+        assert_close(model.embed(native, table), model.embed(resampled), 2e-6)
+        assert_close(model(native, table), model(resampled))

@@ -10,6 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from ..hartley import layout
+from ..hartley.op import synthesise
+from ..registration import define
+
+# The statistics carry float32's error, so a variance this much smaller than its terms has 1e-5.
+MOST_CANCELLATION = 100
 
 
 class Summarised(NamedTuple):
@@ -51,8 +56,12 @@ def normalised(
         spread = spread.add(waves @ _split(x.spectrum)[1].mT, alpha=2)
         energy = torch.linalg.vector_norm(waves, dim=(1, 2)).square()
     offsets = means - means.mean(1, keepdim=True)
-    within = ((spread * weight).sum((1, 2)) + energy).clamp_min(0)
-    variance = (within + offsets.square().sum(1)) / offsets.shape[1]
+    within, between = (spread * weight).sum((1, 2)) + energy, offsets.square().sum(1)
+    if point is not None and x.values.is_cpu:  # on a GPU, deciding would stall the stream
+        known = x.values, x.covariance, weight, within, between + len(weight) * norm.eps
+        detached = [each.detach() for each in known]
+        within = within + _correction(*detached, None if far is None else far.detach())
+    variance = (within.clamp_min(0) + between) / len(weight)
     gain = norm.weight * (variance + norm.eps).rsqrt()[:, None]
 
     centre = x.mean.detach().float()
@@ -76,3 +85,26 @@ def _scaled_waves(spectrum: Tensor, gain: Tensor) -> Tensor:
     scaled = flat * gain.unsqueeze(axis)
     scaled.select(axis, 0).zero_()
     return scaled.view(spectrum.shape)
+
+
+def _no_correction(
+    x: Tensor, covariance: Tensor, weight: Tensor, within: Tensor, rest: Tensor, far: Tensor | None
+) -> Tensor:
+    return torch.zeros_like(within)
+
+
+def _variance_correction(
+    x: Tensor, covariance: Tensor, weight: Tensor, within: Tensor, rest: Tensor, far: Tensor | None
+) -> Tensor:
+    """What `within` lacks where the terms of z nearly cancel. Only then is z computed."""
+    correction = torch.zeros_like(within)
+    terms = covariance.diagonal(0, 1, 2) @ weight.square().sum(0)
+    for sample in (terms > MOST_CANCELLATION * (within + rest)).nonzero()[:, 0].tolist():
+        z = weight.float() @ x[sample].flatten(1).float()
+        if far is not None:
+            z += synthesise(far[sample, None], x.shape[2:], 0.0, z.dtype).view_as(z)
+        correction[sample] = z.var(1, correction=0).sum() - within[sample]
+    return correction
+
+
+_correction = define(_variance_correction, _no_correction)
