@@ -22,7 +22,7 @@ PYTEST = [sys.executable, "-m", "pytest", "-q"]
 def steps(timings: Path) -> dict[str, list[str]]:
     benchmark = ["bench", "--benchmark-only", "--device=cuda", f"--benchmark-json={timings}"]
     commands = {
-        "values": [*PYTEST, "tests", "-k", "triton and not drawn"],
+        "values": [*PYTEST, "tests", "-k", "triton", "-n", "auto", "--maxprocesses=8"],
         "timings": [*PYTEST, *benchmark, "-k", "paper"],
     }
     if sanitizer := shutil.which("compute-sanitizer"):

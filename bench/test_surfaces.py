@@ -41,7 +41,7 @@ def test_embed(measure: Measure, device: str, backward: bool, variant: str) -> N
         batch = 4  # torch's bfloat16 products crawl on processors without the instructions
     layer = fastops.IcoPatchEmbed(4, dim, fastops.ico_patches(6, order), device=device)
     x, count = torch.randn(batch, 4, VERTICES, device=device), len(layer.patches)
-    flops = work.channel_mix(batch * count, *layer.weight.shape, backward)
+    flops = work.channel_mix(batch * count, layer.weight.shape[1], layer.dim, backward)
     forms, size = {"gather": partial(stock_surface.embed, layer)}, f"{batch}x4, {count} patches"
     case = Case("patch_embed", size, layer, forms, [x], flops, [*layer.parameters()])
     measure(in_bfloat16(case) if "bf16" in variant else case)
@@ -57,7 +57,10 @@ def test_resample_rotate_and_embed_at_paper_size(
     x = torch.randn(32, 4, VERTICES, device=device)
     ours = partial(layer, tables=tables, choice=choice)
     forms = {"gather": partial(stock_surface.resample_and_embed, layer, tables, choice)}
-    flops, size = work.channel_mix(32 * 320, *layer.weight.shape, backward), "32x4, 320 patches"
+    flops, size = (
+        work.channel_mix(32 * 320, layer.weight.shape[1], layer.dim, backward),
+        "32x4, 320 patches",
+    )
     measure(Case("resample + embed", size, ours, forms, [x], flops, [*layer.parameters()]))
 
 

@@ -1,5 +1,8 @@
 """Fused PyTorch kernels for segmentation in the Hartley domain and for cortical surfaces."""
 
+from importlib import import_module
+from typing import Any
+
 from .attention.module import HartleyMHA3d
 from .attention.op import selu_attention
 from .backend import use_backend
@@ -39,3 +42,10 @@ __all__ = [
     "selu_attention",
     "use_backend",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`fastops.models` is loaded on first use, as it is built on this package."""
+    if name == "models":
+        return import_module("fastops.models")
+    raise AttributeError(f"module 'fastops' has no attribute {name!r}")

@@ -21,6 +21,30 @@ def _save_nothing(ctx: Any, inputs: Any, output: Any) -> None:
     pass
 
 
+def _needs_no_dispatch(arguments: Sequence[Any]) -> bool:
+    """Whether the kernel can be called directly: no gradient, mode, transform or special tensor.
+
+    Autograd and the dispatcher cost as much as a whole kernel on a small input.
+    """
+    if (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch.autograd._profiler_enabled()
+    ):
+        return False
+    tracks = torch.is_grad_enabled()
+    return all(
+        type(each) in (Tensor, torch.nn.Parameter)
+        and not (tracks and each.requires_grad)
+        and not (each.is_meta or each.is_neg() or each._is_zerotensor())
+        and torch._C._has_storage(each)
+        for each in arguments
+        if isinstance(each, Tensor)
+    )
+
+
 def define(
     kernel: Callable[..., Any],
     fake: Callable[..., Any],
@@ -63,15 +87,17 @@ def register(
         return (*values[: len(fixed)], values[len(fixed) :]) if ends_in_list else values
 
     def forward(*arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():  # as torch.library does: it saves a dispatch
-            output = operator(*gathered(arguments))
+        output = (kernel if _needs_no_dispatch(arguments) else operator)(*gathered(arguments))
         return tuple(output) if isinstance(output, list) else output
+
+    def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        setup_context(ctx, gathered(inputs), output)
 
     # Function.apply asks for the signature on every call.
     forward.__signature__ = inspect.signature(forward)  # type: ignore[attr-defined]
     members: dict[str, Callable[..., Any]] = {
         "forward": forward,
-        "setup_context": lambda ctx, inputs, output: setup_context(ctx, gathered(inputs), output),
+        "setup_context": save,
         "backward": lambda ctx, *gradients: spread(backward(ctx, *gradients)),
     }
     function: Any = type(
@@ -83,6 +109,7 @@ def register(
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_compiling():  # the compiler differentiates the operator itself
             return operator(*arguments)
-        return function.apply(*spread(arguments))
+        flat = spread(arguments)
+        return kernel(*arguments) if _needs_no_dispatch(flat) else function.apply(*flat)
 
     return call

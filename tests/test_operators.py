@@ -3,6 +3,8 @@
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import fastops
 
@@ -117,3 +119,17 @@ def test_derivatives_that_kernels_lack_raise(kernels):
     (grad,) = torch.autograd.grad(fastops.selu_attention(x, x, x).sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match=r"use_backend\('reference'\)"):
         grad.sum().backward()
+
+
+def test_special_tensors_and_modes_still_reach_the_dispatcher():
+    x = torch.randn(2, 4, 4, 4)
+    want = fastops.dht3d(x, 2)
+    lazily_negated = torch.complex(x, x).conj().imag
+    assert lazily_negated.is_neg()
+    assert_close(fastops.dht3d(lazily_negated, 2), -want)
+    assert_close(torch.vmap(lambda x: fastops.dht3d(x, 2))(x), want)
+    assert "fastops.dht3d" in make_fx(lambda x: fastops.dht3d(x, 2))(x).code
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        fastops.dht3d(forward_ad.make_dual(x, x), 2)
+    (zero,) = torch.autograd.grad(fastops.dht3d(x.requires_grad_(), 2).sgn().sum(), x)
+    assert not zero.any()

@@ -27,7 +27,8 @@ Modes = Sequence[int] | None
 
 def summarise(x: Tensor, modes: Modes, group: layout.Group, backend: str) -> Summarised:
     # Products are summed about a rough mean, so that a large one does not swamp the variance.
-    sample = x.detach()[(..., *(slice(None, None, size // 8 + 1) for size in x.shape[2:]))]
+    d, h, w = (size // 8 + 1 for size in x.shape[2:])
+    sample = x.detach()[:, :, ::d, ::h, ::w]
     affine = Affine(sample.float().mean((2, 3, 4)), None, None, None)
     _, spectrum, *moments = _step(x, *affine, True, True, modes, group, x.dtype, backend)
     return Summarised(x, None if modes is None else spectrum, *moments)
