@@ -4,8 +4,7 @@ namespace fastops {
 
 constexpr int FOLD_STEPS = 3;  // folding a row takes as long as this many steps of a product
 
-// The rows of samples whose sums fit in registers.
-static constexpr int unfolded_rows(Index parts) { return std::min<int>(6, REGISTERS * 3 / 4 / parts); }
+constexpr int SYNTHESIS_ROWS = REGISTERS == 16 ? 3 : 6;  // whose sums fit in registers
 
 Axis::Axis(const Array& basis)
     : size(basis.size[1]), modes(basis.size[0] / 2), waves(2 * modes + 1), basis_(basis.floats()) {
@@ -27,7 +26,7 @@ Index Axis::analysis_steps(Index columns) const {
 }
 
 Index Axis::synthesis_steps(Index columns) const {
-  return ceil_div(folded_, unfolded_rows(parts_)) * ceil_div(columns, LANES) * (modes / 2);
+  return ceil_div(folded_, SYNTHESIS_ROWS) * ceil_div(columns, 2 * LANES) * modes;
 }
 
 INLINE std::array<float*, 4> Axis::mirrors(Rows samples, Index n, float* spare) const {
@@ -86,57 +85,120 @@ void Axis::analyse(Rows samples, Rows amplitudes, Index columns, float* scratch,
   });
 }
 
-// Products this shallow are unfolded straight from the registers. Part p of `sums` is the cosines
-// (p < PARTS / 2) or sines of the frequencies that leave remainder p when divided by PARTS / 2.
+namespace {
+
+// Rows n... of the samples, from the waves' values there and their amplitudes at some columns.
+template <int ROWS, int VECTORS>
+struct SynthesisTile {
+  const float *wave, *amplitude;  // of wave 0
+  Index wave_row, amplitude_row, second;  // `second`: the other vector's place, as it may overlap
+
+  using Sums = Vec[ROWS][VECTORS];
+
+  INLINE void start(Sums& sums, bool with_constant) const {
+    UNROLL for (int r = 0; r < ROWS; ++r)
+      UNROLL for (int v = 0; v < VECTORS; ++v)
+        sums[r][v] = with_constant ? load(amplitude + v * second) : Vec{};
+  }
+
+  INLINE void add(Sums& sums, const float* values, const float* amplitudes) const {
+    Vec across[VECTORS];
+    UNROLL for (int v = 0; v < VECTORS; ++v) across[v] = in_register(load(amplitudes + v * second));
+    UNROLL for (int r = 0; r < ROWS; ++r) {
+      const Vec factor = splat(values[r]);
+      UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = fma(factor, across[v], sums[r][v]);
+    }
+  }
+
+  // Adds `count` waves from `first` on to `a` and `b` in turn.
+  INLINE void add_alternately(Sums& a, Sums& b, Index first, Index count, Lookahead& ahead) const {
+    const float *values = wave + first * wave_row, *amplitudes = amplitude + first * amplitude_row;
+    const auto add_next = [&](Sums& sums) INLINED {
+      add(sums, values, amplitudes);
+      values = opaque(values + wave_row);
+      amplitudes = opaque(amplitudes + amplitude_row);
+    };
+    for (Index pairs = count / 2; pairs > 0; --pairs) {
+      ahead.step();
+      add_next(a);
+      add_next(b);
+    }
+    if (count % 2) add_next(a);
+  }
+
+  // Adds the cosines of 1..modes to one, and the sines to the other.
+  INLINE void add_both(Sums& cosines, Sums& sines, Index modes, Lookahead& ahead) const {
+    const float *values = wave, *amplitudes = amplitude;
+    for (Index f = modes; f > 0; --f) {
+      ahead.step();
+      add(cosines, values += wave_row, amplitudes += amplitude_row);
+      add(sines, opaque(values + modes * wave_row), opaque(amplitudes + modes * amplitude_row));
+    }
+  }
+
+  // Stores cosines + sines from `up` upwards, and cosines - sines from `down` downwards.
+  INLINE void unfold(const Sums& cosines, const Sums& sines, float* up, float* down, Index row) const {
+    UNROLL for (int r = 0; r < ROWS; ++r) {
+      UNROLL for (int v = 0; v < VECTORS; ++v) {
+        store(up + v * second, cosines[r][v] + sines[r][v]);
+        store(down + v * second, cosines[r][v] - sines[r][v]);
+      }
+      up = opaque(up + row);
+      down = opaque(down - row);
+    }
+  }
+
+  // (even, odd) to (even + odd, even - odd): their sum at n, and at size / 2 + n.
+  static INLINE void combine(Sums& even, Sums& odd) {
+    UNROLL for (int r = 0; r < ROWS; ++r)
+      UNROLL for (int v = 0; v < VECTORS; ++v) {
+        const Vec sum = even[r][v] + odd[r][v];
+        odd[r][v] = even[r][v] - odd[r][v];
+        even[r][v] = sum;
+      }
+  }
+};
+
+}  // namespace
+
+// Products this shallow are unfolded straight from the registers. A row that mirrors onto itself
+// is written twice, with the same values.
 template <int PARTS, int ROWS>
 void Axis::synthesise_rows(Index n, Rows amplitudes, Rows samples, Index columns,
                            Lookahead& lookahead) const {
   if constexpr (ROWS > 1)
     if (folded_ - n < ROWS)
       return synthesise_rows<PARTS, ROWS - 1>(n, amplitudes, samples, columns, lookahead);
-  // A row that mirrors onto itself is written twice, with the same values.
-  float *a = samples[n], *b = samples[n ? size - n : 0];
-  float *c = samples[size / 2 - n], *d = samples[size / 2 + n];
   Lookahead ahead = lookahead;
-  const Index wave_row = size, sines = modes * size, sine_amplitudes = modes * amplitudes.row;
-  const Index frequencies = modes;
-  for (Index next = 0; next < columns; next += LANES) {
-    const Index j = std::min(next, columns - LANES);
-    const float *wave = basis_ + n, *amplitude = amplitudes.data + j;
-    Vec sums[ROWS][PARTS];
-    UNROLL for (int r = 0; r < ROWS; ++r)
-      UNROLL for (int p = 0; p < PARTS; ++p) sums[r][p] = p ? Vec{} : load(amplitude);
-    const auto add_frequency = [&](int p) INLINED {
-      wave += wave_row;
-      amplitude += amplitudes.row;
-      const Vec cosine = load(amplitude), sine = load(amplitude + sine_amplitudes);
-      const float* sine_wave = opaque(wave + sines);
-      UNROLL for (int r = 0; r < ROWS; ++r) {
-        sums[r][p] = fma(splat(wave[r]), cosine, sums[r][p]);
-        sums[r][p + PARTS / 2] = fma(splat(sine_wave[r]), sine, sums[r][p + PARTS / 2]);
-      }
-    };
-    for (Index pairs = frequencies / 2; pairs > 0; --pairs) {
-      ahead.step();
-      add_frequency(PARTS / 2 - 1);
-      add_frequency(0);
+  const Index length = size, k = modes;
+  const auto run = [&](auto tile, Index j) INLINED {
+    float *up = samples[n] + j, *down = samples[n ? length - n : 0] + j;
+    typename decltype(tile)::Sums cosines, sines, far_cosines, far_sines;
+    tile.start(cosines, true);
+    if constexpr (PARTS == 2) {
+      tile.start(sines, false);
+      tile.add_both(cosines, sines, k, ahead);
+    } else {
+      tile.start(far_cosines, false);
+      tile.add_alternately(far_cosines, cosines, 1, k, ahead);
+      tile.combine(cosines, far_cosines);
+      tile.start(sines, false);
+      tile.start(far_sines, false);
+      tile.add_alternately(far_sines, sines, k + 1, k, ahead);
+      tile.combine(sines, far_sines);
+      tile.unfold(far_cosines, far_sines, samples[length / 2 + n] + j, samples[length / 2 - n] + j,
+                  samples.row);
     }
-    if (frequencies % 2) add_frequency(PARTS / 2 - 1);
-    Index up = opaque(j), down = up;
-    UNROLL for (int r = 0; r < ROWS; ++r) {
-      const Vec* s = sums[r];
-      if constexpr (PARTS == 2) {
-        store(a + up, s[0] + s[1]);
-        store(b + down, s[0] - s[1]);
-      } else {
-        store(a + up, (s[0] + s[1]) + (s[2] + s[3]));
-        store(b + down, (s[0] + s[1]) - (s[2] + s[3]));
-        store(c + down, (s[0] - s[1]) - (s[2] - s[3]));
-        store(d + up, (s[0] - s[1]) + (s[2] - s[3]));
-      }
-      up = opaque(up + samples.row);
-      down = opaque(down - samples.row);
-    }
+    tile.unfold(cosines, sines, up, down, samples.row);
+  };
+  Index j = 0;
+  for (; j + LANES < columns; j += 2 * LANES) {
+    const Index second = std::min<Index>(LANES, columns - LANES - j);
+    run(SynthesisTile<ROWS, 2>{basis_ + n, amplitudes.data + j, length, amplitudes.row, second}, j);
+  }
+  if (j < columns) {
+    j = columns - LANES;
+    run(SynthesisTile<ROWS, 1>{basis_ + n, amplitudes.data + j, length, amplitudes.row, 0}, j);
   }
   lookahead = ahead;
 }
@@ -144,8 +206,8 @@ void Axis::synthesise_rows(Index n, Rows amplitudes, Rows samples, Index columns
 template <int PARTS>
 void Axis::synthesise_parts(Rows amplitudes, Rows samples, Index columns, Lookahead& ahead) const {
   synthesise_rows<PARTS, 1>(0, amplitudes, samples, columns, ahead);
-  for (Index n = 1; n < folded_; n += unfolded_rows(PARTS))
-    synthesise_rows<PARTS, unfolded_rows(PARTS)>(n, amplitudes, samples, columns, ahead);
+  for (Index n = 1; n < folded_; n += SYNTHESIS_ROWS)
+    synthesise_rows<PARTS, SYNTHESIS_ROWS>(n, amplitudes, samples, columns, ahead);
 }
 
 void Axis::synthesise(Rows amplitudes, Rows samples, Index columns, Lookahead& ahead) const {
