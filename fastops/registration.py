@@ -21,6 +21,15 @@ def _save_nothing(ctx: Any, inputs: Any, output: Any) -> None:
     pass
 
 
+def is_eager() -> bool:
+    """Whether no compiler, tracer or torch.func transform is watching."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
 def _needs_no_dispatch(arguments: Sequence[Any]) -> bool:
     """Whether the kernel can be called directly: no gradient, mode, transform or special tensor.
 

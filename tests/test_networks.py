@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import fastops
-from fastops import recycling
+from fastops import recompute, recycling
 from fastops.models import HartleyMHA, HNOSeg, pearson_loss
 
 from . import oracles
@@ -36,6 +36,30 @@ def test_logits_and_every_gradient(backend, build):
     interpreted = backend.name == "triton" and backend.device == "cpu"
     blocks, batch = (2, 1) if interpreted else (5, 2)
     check(build(backend.device, blocks), backend.randn(batch, 2, *SHAPE))
+
+
+@pytest.mark.parametrize("name", ["reference", "cpu"])
+def test_recomputed_stem_keeps_its_backend(build, name, monkeypatch):
+    monkeypatch.setattr(recompute, "SMALLEST_INPUT", 1)
+    network = build()
+    network.forward = fastops.use_backend(name)(network.forward)  # backward runs outside it
+    check(network, torch.randn(1, 2, *SHAPE))
+
+
+def test_recomputed_stem_under_autocast_twice_and_after_a_change(build, monkeypatch):
+    monkeypatch.setattr(fastops.native, "gains_from_bfloat16", lambda: True)
+    network, image, sums = build(), torch.randn(1, 2, *SHAPE), []
+    for smallest in (2**24, 1):
+        monkeypatch.setattr(recompute, "SMALLEST_INPUT", smallest)
+        with torch.autocast("cpu"):
+            sums.append(network(image).square().sum())
+    want, *again = (
+        torch.autograd.grad(sums[i], network.down.weight, retain_graph=True)[0] for i in (0, 1, 1)
+    )
+    assert all(torch.equal(got, want) for got in again)
+    image += 1
+    with pytest.raises(RuntimeError, match="changed in place"):
+        sums[1].backward()
 
 
 def test_raw_intensities_on_a_constant_background(backend, build):

@@ -48,7 +48,7 @@ class Activation3d(nn.Module):
 
     def forward(self, x: Tensor | Summarised, following: "Activation3d | None" = None) -> Any:
         """Return a tensor, or with `following` possibly a Summarised for that layer to take."""
-        values = x.values if isinstance(x, Summarised) else x
+        values = _values(x)
         if isinstance(values, Tensor) and values.ndim == 4 and values.shape[0] == self.channels:
             return self.forward(values[None])[0]
         check_layer_input(values, self.channels, self.norm.weight)
@@ -128,16 +128,22 @@ class HartleyBlock3d(Activation3d):
         self.spectral = spectral
 
 
-def feature_maps(blocks: Iterable[nn.Module], x: Tensor) -> Iterator[Tensor]:
-    """Run blocks one after another and yield each one's output.
+def feature_maps(
+    blocks: Iterable[nn.Module], x: Tensor | Summarised, with_input: bool = False
+) -> Iterator[Tensor]:
+    """Run blocks one after another and yield each one's output, after `x` if `with_input`.
 
     Each block prepares the next one's transform and statistics while it writes its own output,
     which saves a pass over the volume.
     """
     layers = list(blocks)
-    handed: Tensor | Summarised = x
-    del x  # or the generator would keep it alive to the end
+    if with_input:
+        yield _values(x)
     for layer, following in zip(layers, [*layers[1:], None], strict=False):
         hands_on = isinstance(layer, Activation3d) and isinstance(following, Activation3d)
-        handed = layer(handed, following) if hands_on else layer(handed)
-        yield handed.values if isinstance(handed, Summarised) else handed
+        x = layer(x, following) if hands_on else layer(x)
+        yield _values(x)
+
+
+def _values(x: Tensor | Summarised) -> Tensor:
+    return x.values if isinstance(x, Summarised) else x

@@ -1,6 +1,7 @@
 """HartleyMHA and HNOSeg: the two networks of the HartleyMHA paper's figure 1."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ from fastops import (
 )
 from fastops.checks import check_layer_input, check_positive
 from fastops.hartley.module import Device, SpectralLayer
+from fastops.recompute import recomputed
 
 
 class HartleyNetwork(nn.Module):
@@ -44,9 +46,12 @@ class HartleyNetwork(nn.Module):
         """(batch, in_channels, D, H, W) to logits (batch, classes, D, H, W)."""
         check_layer_input(image, self.in_channels, self.head.weight)
         self._check_size(image.shape[2:])
-        maps = feature_maps([*self.stem, *self.blocks], self.down(image))
-        next(maps)  # the stem's inner map does not reach the head
+        maps = feature_maps(self.blocks, recomputed(self._first_map, image), with_input=True)
         return self.head(maps, image.shape[2:])
+
+    def _first_map(self, image: Tensor) -> Any:
+        normalise, mix = self.stem
+        return mix(normalise(self.down(image), following=mix), following=self.blocks[0])
 
     def _check_size(self, shape: Sequence[int]) -> None:
         least = tuple(4 * k - 1 for k in self.modes)

@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .linear import add_linear, is_eager, linear, linear_gelu
+from fastops.registration import is_eager
+
+from .linear import add_linear, linear, linear_gelu
 
 # CPU inference takes as many samples at a time as keep the widest activation within this size.
 CHUNK_BYTES = 4 * 2**20

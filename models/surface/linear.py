@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fastops.backend import choose
 from fastops.precision import autocast_dtype
-from fastops.registration import register
+from fastops.registration import is_eager, register
 
 
 def _mkl_is_slow() -> bool:
@@ -23,15 +23,6 @@ def _mkl_is_slow() -> bool:
 
 PREFER_ONEDNN = _mkl_is_slow()
 ONEDNN_MIN_ROWS = 64  # with fewer rows, the call costs more than the product saves
-
-
-def is_eager() -> bool:
-    """Whether no compiler, tracer or torch.func transform is watching."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-    )
 
 
 def _uses_onednn(x: Tensor) -> bool:
