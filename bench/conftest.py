@@ -1,5 +1,6 @@
 """The benchmark's options, inputs and closing table."""
 
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ IMAGES = {
     "half": (120, 120, 78),
     "paper": (240, 240, 155),
 }
+LEFT_OUT = r"cpu-third|cpu-(quarter|half).*bfloat16|sit\[backward-cpu-paper-bf16"
 SCAN = pytest.StashKey[Tensor]()
 results: list[dict[str, Any]] = []
 
@@ -27,6 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--device", choices=["cpu", "cuda"], help="time on this device only")
     add("--no-compile", action="store_true", help="leave torch.compile out of the stock forms")
     add("--compile-networks", action="store_true", help="compile whole stock networks too (slow)")
+    add("--all-sizes", action="store_true", help="add the cases that a five-minute run leaves out")
     add("--default-allocator", action="store_true", help="count page faults, as plain programs do")
 
 
@@ -57,6 +60,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if SCAN in config.stash:
         items[:] = [item for item in items if item.path.name != "test_surfaces.py"]
+    if not config.getoption("--all-sizes"):
+        items[:] = [item for item in items if not re.search(LEFT_OUT, item.name)]
 
 
 @pytest.fixture

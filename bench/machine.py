@@ -68,7 +68,7 @@ def limits(device: str) -> Limits:
     """The best rates that torch's libraries reach here on a large product and a large sum."""
 
     def best(run: Callable[[], object]) -> float:
-        return min(seconds(run, device) for _ in range(8))
+        return min(seconds(run, device) for _ in range(25))
 
     side = 8192 if device == "cuda" else 1536
     square = torch.randn(side, side, device=device)

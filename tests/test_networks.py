@@ -62,6 +62,11 @@ def test_recomputed_stem_under_autocast_twice_and_after_a_change(build, monkeypa
         sums[1].backward()
 
 
+def test_small_images_run_unfused_around_the_transforms(build, monkeypatch):
+    monkeypatch.setattr(fastops.block.module, "CPU_SMALLEST_FUSED", 2**20)
+    check(build(), torch.randn(2, 2, *SHAPE))
+
+
 def test_raw_intensities_on_a_constant_background(backend, build):
     image = torch.zeros(1, 2, *SHAPE, device=backend.device)
     image[:, :, 1:, 3:6, 4:9] = 3000 + 500 * backend.randn(1, 2, 2, 3, 5)
@@ -121,8 +126,8 @@ def test_autocast(kernels, build, dtype, rounds_maps, monkeypatch):
     network, image = build(kernels.device), 1e5 * kernels.randn(1, 2, *SHAPE)
     with torch.autocast(kernels.device, dtype):
         logits = network(image)
-    # Five maps are rounded on the way, the logits included.
-    assert_close(logits, network(image), 5 * 2**-8 if dtype == torch.bfloat16 else 1e-5)
+    # Four maps are rounded on the way.
+    assert_close(logits, network(image), 4 * 2**-8 if dtype == torch.bfloat16 else 1e-5)
     logits.float().square().sum().backward()
     assert all(each.grad.isfinite().all() for each in network.parameters())
 

@@ -18,6 +18,8 @@ from .statistics import Summarised, normalised
 
 # What one Triton program can hold. Beyond it, the block runs unfused around the fused transforms.
 GPU_CHANNELS, GPU_WIDTH_MODES = 64, 31
+# Elements. Below this, the statistics' many small steps take longer than the passes they save.
+CPU_SMALLEST_FUSED = 400_000
 
 
 class Activation3d(nn.Module):
@@ -58,7 +60,7 @@ class Activation3d(nn.Module):
         if following is not None and backend == "cpu" and not native.gains_from_bfloat16():
             dtype = function_dtype(values)
         with without_autocast(values):
-            if not self._fuses_on(backend):
+            if not self._fuses_on(backend) or (backend == "cpu" and _is_small(values)):
                 y = cast(self._unfused(cast(values, working_dtype(values))), dtype)
             else:
                 if not isinstance(x, Summarised):
@@ -143,6 +145,10 @@ def feature_maps(
         hands_on = isinstance(layer, Activation3d) and isinstance(following, Activation3d)
         x = layer(x, following) if hands_on else layer(x)
         yield _values(x)
+
+
+def _is_small(x: Tensor) -> bool:
+    return x.numel() < CPU_SMALLEST_FUSED
 
 
 def _values(x: Tensor | Summarised) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..checks import check_layer_input, check_positive
 from ..hartley.module import Device
-from ..precision import function_dtype, layer_dtype, working_dtype
+from ..precision import function_dtype, working_dtype
 from .op import downsample, halved, upsample
 
 # More maps at once pass over the output less often; fewer are kept in memory for less time.
@@ -57,6 +57,7 @@ class Upsample3d(_StridedConv):
     """ConvTranspose3d of kernel and stride 2 over the concatenation of maps, which is never built.
 
     The maps are consumed a few at a time, so those that come from a generator are freed early.
+    Under autocast it returns float32, the type in which it sums them.
     """
 
     def __init__(
@@ -83,7 +84,7 @@ class Upsample3d(_StridedConv):
             seen += x.shape[1]
             if seen == channels or (seen < channels and len(waiting) == MAPS_AT_ONCE):
                 bias = self.bias if total is None else None
-                dtype = layer_dtype(x) if seen == channels else working_dtype(x)
+                dtype = function_dtype(x) if seen == channels else working_dtype(x)
                 total = upsample(waiting, self.weight[done:seen], bias, total, shape, dtype)
                 waiting, done = [], seen
         if total is None or seen != channels:
