@@ -81,7 +81,8 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Inde
 #ifdef MADV_HUGEPAGE
   constexpr std::uintptr_t PAGE = 2 << 20;
   const auto start = reinterpret_cast<std::uintptr_t>(data);
-  const std::uintptr_t first = (start + PAGE - 1) / PAGE * PAGE, end = (start + bytes) / PAGE * PAGE;
+  const std::uintptr_t first = (start + PAGE - 1) / PAGE * PAGE,
+                       end = (start + bytes) / PAGE * PAGE;
   if (end > first + PAGE) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 #endif
 }

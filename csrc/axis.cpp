@@ -22,7 +22,8 @@ Axis::Axis(const Array& basis)
 }
 
 Index Axis::analysis_steps(Index columns) const {
-  return ceil_div(columns, PANEL) * folded_ * (FOLD_STEPS + ceil_div(waves, tile_rows(TILE_VECTORS)));
+  return ceil_div(columns, PANEL) * folded_ *
+         (FOLD_STEPS + ceil_div(waves, tile_rows(TILE_VECTORS)));
 }
 
 Index Axis::synthesis_steps(Index columns) const {
@@ -137,7 +138,8 @@ struct SynthesisTile {
   }
 
   // Stores cosines + sines from `up` upwards, and cosines - sines from `down` downwards.
-  INLINE void unfold(const Sums& cosines, const Sums& sines, float* up, float* down, Index row) const {
+  INLINE void unfold(const Sums& cosines, const Sums& sines, float* up, float* down,
+                     Index row) const {
     UNROLL for (int r = 0; r < ROWS; ++r) {
       UNROLL for (int v = 0; v < VECTORS; ++v) {
         store(up + v * second, cosines[r][v] + sines[r][v]);

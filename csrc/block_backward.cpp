@@ -23,8 +23,12 @@ struct Workspace : BlockWorkspace {
   Rows shifted, total;
 
   Workspace(const BlockInputs& in, const Gradients& grad)
-      : BlockWorkspace(in), u(in, bool(in.far)), g(in, grad.spectrum && grad.x.is_bfloat16),
-        more(2 * in.channels * CHUNK), shifted{more, CHUNK}, total{more + in.channels * CHUNK, CHUNK} {}
+      : BlockWorkspace(in),
+        u(in, bool(in.far)),
+        g(in, grad.spectrum && grad.x.is_bfloat16),
+        more(2 * in.channels * CHUNK),
+        shifted{more, CHUNK},
+        total{more + in.channels * CHUNK, CHUNK} {}
 };
 
 // Turns `mixed` into SELU'(u), and fills `shifted` with y - centre (y itself without a skip).
@@ -73,7 +77,8 @@ void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, co
                   const Slice& synthesised) {
   const BlockInputs& in = w.in;
   const Index channels = in.channels, tiles = 3 * product_tiles(channels, CHUNK) + w.sums.tiles();
-  const Slice x(in.x, sample, d), grad_x(grad.x, sample, d), grad_y(grad.y ? *grad.y : in.x, sample, d);
+  const Slice x(in.x, sample, d), grad_x(grad.x, sample, d),
+      grad_y(grad.y ? *grad.y : in.x, sample, d);
   for (Index first = 0; first < in.voxels; first += CHUNK) {
     const Index count = std::min(CHUNK, in.voxels - first);
     w.lines.clear();
@@ -90,8 +95,8 @@ void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, co
       std::fill_n(w.total.data, channels * CHUNK, 0.f);
     for (Index c = 0; c < channels; ++c)
       grad_y.typed(c, first, [&](auto* from) {
-        gather(w, c, count, grad.push ? in.vector(grad.push, sample)[c] : 0, grad.y ? from : nullptr,
-               grad.spectrum ? synthesised.floats(c) + first : nullptr,
+        gather(w, c, count, grad.push ? in.vector(grad.push, sample)[c] : 0,
+               grad.y ? from : nullptr, grad.spectrum ? synthesised.floats(c) + first : nullptr,
                in.far ? u.floats(c) + first : nullptr);
       });
     if (in.weight) {

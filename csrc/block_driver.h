@@ -111,14 +111,16 @@ class ScratchSlice {
 class Sheets {
  public:
   Sheets(const BlockInputs& in, int threads, const Maybe& source, const Maybe& target)
-      : in_(in), memory_(source || target ? samples(in) * in.channels * in.geometry->volume_sheets : 0) {
+      : in_(in),
+        memory_(source || target ? samples(in) * in.channels * in.geometry->volume_sheets : 0) {
     if (source) source_.emplace(*in.geometry, *source, samples(in) * in.channels, threads);
     if (target) target_.emplace(*in.geometry, *target, samples(in) * in.channels, threads);
   }
 
   static Index samples(const BlockInputs& in) {
     if (!in.geometry) return in.batch;
-    return std::clamp<Index>(SHEET_BUDGET / (in.channels * in.geometry->volume_sheets), 1, in.batch);
+    return std::clamp<Index>(SHEET_BUDGET / (in.channels * in.geometry->volume_sheets), 1,
+                             in.batch);
   }
 
   void from_source(Index first, Index count, float scale) {
@@ -164,7 +166,8 @@ struct BlockWorkspace {
   }
 
   // Fills `centred` with a chunk of x - centre, and `mixed` with its product with the weights.
-  void begin_chunk(const Slice& x, Index sample, Index first, Index count, LineList::Cursor& ahead) {
+  void begin_chunk(const Slice& x, Index sample, Index first, Index count,
+                   LineList::Cursor& ahead) {
     for (Index c = 0; c < in.channels; ++c)
       x.typed(c, first, [&, to = centred[c]](auto* from) INLINED {
         const Vec centre = splat(in.centre.floats()[sample * in.channels + c]);
@@ -173,8 +176,8 @@ struct BlockWorkspace {
         });
       });
     if (in.weight)
-      multiply(in.channels, count, in.channels, in.matrix(in.weight, sample), centred, Assign{mixed},
-               ahead);
+      multiply(in.channels, count, in.channels, in.matrix(in.weight, sample), centred,
+               Assign{mixed}, ahead);
   }
 };
 

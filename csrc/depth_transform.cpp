@@ -8,7 +8,8 @@ constexpr Index ABSENT = -1;
 
 // The eight corners of a frequency's cube: bit 2 is depth, bit 1 height and bit 0 width.
 template <class Visit>
-INLINE void each_corner(const Index (&d)[2], const Index (&h)[2], const Index (&w)[2], Visit visit) {
+INLINE void each_corner(const Index (&d)[2], const Index (&h)[2], const Index (&w)[2],
+                        Visit visit) {
   UNROLL for (int corner = 0; corner < 8; ++corner) {
     const Index a = d[corner >> 2], b = h[corner >> 1 & 1], c = w[corner & 1];
     if ((a | b | c) >= 0) visit(corner, a + b + c);
@@ -33,10 +34,11 @@ constexpr float CAS_SIGN[8] = {1, 1, 1, -1, 1, -1, -1, -1};
 
 void Geometry::check_spectrum(const Array& spectrum, const Array& volume) const {
   const auto& n = spectrum.size;
-  require(spectrum.is_floats({volume.size[0], volume.size[1], n[2], n[3], n[4], n[5], n[6], n[7]}) &&
-              n[2] * n[3] == 2 * depth.modes && n[4] * n[5] == 2 * height.modes &&
-              n[6] * n[7] == 2 * width.modes,
-          "the spectrum does not match the volume and the bases");
+  require(
+      spectrum.is_floats({volume.size[0], volume.size[1], n[2], n[3], n[4], n[5], n[6], n[7]}) &&
+          n[2] * n[3] == 2 * depth.modes && n[4] * n[5] == 2 * height.modes &&
+          n[6] * n[7] == 2 * width.modes,
+      "the spectrum does not match the volume and the bases");
 }
 
 DepthTransform::DepthTransform(const Geometry& g, const Array& spectrum, Index most_volumes,

@@ -137,7 +137,8 @@ PyMethodDef methods[] = {
     {},
 };
 
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fastops._cpu", nullptr, 0, methods, {}, {}, {}, {}};
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "fastops._cpu", nullptr, 0, methods, {}, {}, {}, {}};
 
 }  // namespace
 }  // namespace fastops

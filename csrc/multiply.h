@@ -64,7 +64,8 @@ template <int ROWS, int VECTORS, class Finish, class Ahead>
 INLINE void multiply_tile(Index rows, Index i, Index j, Index depth, Scalars a, Rows b,
                           const Finish& finish, Ahead& ahead) {
   if constexpr (ROWS > 1)
-    if (rows < ROWS) return multiply_tile<ROWS - 1, VECTORS>(rows, i, j, depth, a, b, finish, ahead);
+    if (rows < ROWS)
+      return multiply_tile<ROWS - 1, VECTORS>(rows, i, j, depth, a, b, finish, ahead);
   ahead.tile();
   Vec sums[ROWS][VECTORS];
   UNROLL for (int r = 0; r < ROWS; ++r)

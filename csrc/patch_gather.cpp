@@ -20,7 +20,8 @@ INLINE void each_quad(Index stride, Visit visit) {
 }
 
 template <int CHANNELS, class Item>
-void interleave(const Item* __restrict from, Index channel_stride, float* __restrict to, Index count) {
+void interleave(const Item* __restrict from, Index channel_stride, float* __restrict to,
+                Index count) {
   for (Index i = 0; i < count; ++i)
     UNROLL for (int c = 0; c < 4; ++c)
       to[4 * i + c] = c < CHANNELS ? read(from + c * channel_stride + i) : 0;
@@ -99,7 +100,8 @@ void PatchGather::read(const Array& x, Index sample) {
   });
   each_target(sample, [stride = stride_](float* target, auto& taps, const float* w) INLINED {
     each_quad(stride, [&](Index c) INLINED {
-      quad(target + c) = w[0] * quad(taps[0] + c) + w[1] * quad(taps[1] + c) + w[2] * quad(taps[2] + c);
+      quad(target + c) =
+          w[0] * quad(taps[0] + c) + w[1] * quad(taps[1] + c) + w[2] * quad(taps[2] + c);
     });
   });
   sample_ = sample;
@@ -107,7 +109,8 @@ void PatchGather::read(const Array& x, Index sample) {
 
 void PatchGather::gather(const Array& x, Index sample, Index first_patch, Index patches, Rows to) {
   if (sample != sample_) read(x, sample);
-  each_patch_vertex(first_patch, patches, to, [](Quad& place, Quad& vertex) INLINED { place = vertex; });
+  each_patch_vertex(first_patch, patches, to,
+                    [](Quad& place, Quad& vertex) INLINED { place = vertex; });
 }
 
 void PatchGather::clear() {
@@ -117,7 +120,8 @@ void PatchGather::clear() {
 
 // What runs over a vertex's channels lands in its padding, which `write` leaves behind.
 void PatchGather::scatter(Rows from, Index first_patch, Index patches) {
-  each_patch_vertex(first_patch, patches, from, [](Quad& place, Quad& vertex) INLINED { vertex += place; });
+  each_patch_vertex(first_patch, patches, from,
+                    [](Quad& place, Quad& vertex) INLINED { vertex += place; });
 }
 
 void PatchGather::write(const Array& x, Index sample) {
@@ -127,7 +131,8 @@ void PatchGather::write(const Array& x, Index sample) {
     });
   });
   for (Index c = 0; c < t_.channels; ++c)
-    copy_run(source_ + c, stride_, x.floats() + sample * x.stride[0] + c * x.stride[1], 1, t_.vertices);
+    copy_run(source_ + c, stride_, x.floats() + sample * x.stride[0] + c * x.stride[1], 1,
+             t_.vertices);
 }
 
 }  // namespace fastops

@@ -42,7 +42,8 @@ void PlaneTransform::analyse(const Array& volume, Index offset, Index next, floa
 
 void PlaneTransform::synthesise(float* sheet, const Array& volume, Index offset, Index next) {
   const bool in_place = usable_in_place(volume);
-  const Rows plane = in_place ? Rows{volume.floats() + offset, volume.stride[3]} : Rows{staged_, row_};
+  const Rows plane =
+      in_place ? Rows{volume.floats() + offset, volume.stride[3]} : Rows{staged_, row_};
   const Index steps = g_.height.synthesis_steps(columns_) + g_.width.synthesis_steps(g_.sheet_row);
   Lookahead ahead = plane_lookahead(volume, offset + next, steps);
   g_.width.synthesise({sheet, g_.sheet_row}, {by_width_, g_.sheet_row}, g_.sheet_row, ahead);

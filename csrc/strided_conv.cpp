@@ -52,7 +52,8 @@ INLINE void each_channel(const std::vector<Array>& maps, const Band& band, Visit
   for (const Array& map : maps) {
     const Index start = band.sample * map.stride[0] + band.d * map.stride[2] + band.h * map.size[4];
     map.typed(start, [&](auto* run) INLINED {
-      for (Index c = map.size[1], step = map.stride[1]; c > 0; --c, run += step) visit(channel++, run);
+      for (Index c = map.size[1], step = map.stride[1]; c > 0; --c, run += step)
+        visit(channel++, run);
     });
   }
 }
@@ -105,7 +106,8 @@ void zip(const float* __restrict even, const float* __restrict odd, float* __res
   }
 }
 
-void unzip(const float* __restrict from, float* __restrict even, float* __restrict odd, Index count) {
+void unzip(const float* __restrict from, float* __restrict even, float* __restrict odd,
+           Index count) {
   for (Index i = 0; i < count; ++i) {
     even[i] = from[2 * i];
     odd[i] = from[2 * i + 1];
@@ -203,9 +205,10 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
   n.check(maps);
   n.check(partners);
   require(!bias || bias->is_packed_floats({n.channels}), "bad bias");
-  require(sums ? !partners.empty() && sums->is_packed_floats({sums->size[0], n.channels, n.corners + 1})
-               : partners.empty(),
-          "bad sums");
+  require(
+      sums ? !partners.empty() && sums->is_packed_floats({sums->size[0], n.channels, n.corners + 1})
+           : partners.empty(),
+      "bad sums");
   for (const Array& map : maps) prefer_huge_pages(map);
 
   auto workspaces = per_thread<Workspace>(threads, n);
@@ -213,7 +216,8 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
   const Index parts = sums ? sums->size[0] : n.bands();
   parallel_for(threads, parts, [&](int thread, Index part) {
     Workspace& w = workspaces[thread];
-    for (Index number = part * n.bands() / parts; number < (part + 1) * n.bands() / parts; ++number) {
+    for (Index number = part * n.bands() / parts; number < (part + 1) * n.bands() / parts;
+         ++number) {
       const Band band = n.band(number), next = n.band(std::min(number + 1, n.bands() - 1));
       w.lines.clear();
       w.list_maps(maps, band);
@@ -229,7 +233,8 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
       if (maps.empty()) continue;
       multiply(n.channels, band.voxels, n.corners, {weight.floats(), n.corners, 1}, w.corners,
                AssignWithBias{w.maps, bias ? bias->floats() : nullptr}, ahead);
-      each_channel(maps, band, [&](Index c, auto* run) { copy_run(w.maps[c], 1, run, 1, band.voxels); });
+      each_channel(maps, band,
+                   [&](Index c, auto* run) { copy_run(w.maps[c], 1, run, 1, band.voxels); });
     }
     if (sums) products[thread].finish(sums->floats() + part * n.channels * (n.corners + 1));
   });
