@@ -138,7 +138,7 @@ def test_onednn_takes_any_layout(onednn, layout, width):
 
 def test_onednn_runs_only_where_it_should(onednn):
     def runs(x):
-        return "onednn" in linear.linear(x, x, None).grad_fn.name()
+        return "onednn" in type(linear.linear(x, x, None).grad_fn).__name__
 
     x = torch.randn(4, 4, requires_grad=True)
     assert runs(x) and not runs(x.double())
