@@ -6,7 +6,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from .precision import autocast_dtype
+from .precision import types_agree
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -83,8 +83,7 @@ def check_layer_input(x: Tensor, channels: int, weight: Tensor) -> None:
             "reshape the input, or build the layer for its channel count"
         )
     check_same_device(input=x, weights=weight)
-    mixable = torch.float64 not in (x.dtype, weight.dtype) and autocast_dtype(x) is not None
-    if x.dtype != weight.dtype and not mixable:
+    if not types_agree(x, weight):
         raise TypeError(
             f"the input is {x.dtype} but the weights are {weight.dtype}; use .to(dtype) on one"
         )

@@ -19,6 +19,14 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     return torch.get_autocast_dtype(device)
 
 
+def types_agree(x: Tensor, parameter: Tensor) -> bool:
+    """Whether they have one type, or two that autocast may mix."""
+    dtypes = x.dtype, parameter.dtype
+    return x.dtype == parameter.dtype or (
+        torch.float64 not in dtypes and autocast_dtype(x) is not None
+    )
+
+
 def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
     if autocast_dtype(tensor) is None:
         return nullcontext()

@@ -1,11 +1,10 @@
 """Checks of `patch_embed`'s arguments."""
 
-import torch
 from torch import Tensor
 
 from ..checks import check_floating, check_same_device
 from ..indices import check_integers, check_range
-from ..precision import autocast_dtype
+from ..precision import types_agree
 from ..sphere.table import Barycentric, check_table
 
 
@@ -38,8 +37,7 @@ def check_indices(
 
 def check_types(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     for name, each in (("weight", weight), ("bias", x if bias is None else bias)):
-        mixable = torch.float64 not in (x.dtype, each.dtype) and autocast_dtype(x) is not None
-        if each.dtype != x.dtype and not mixable:
+        if not types_agree(x, each):
             raise TypeError(f"x is {x.dtype} but {name} is {each.dtype}; use .to(dtype) on one")
 
 
