@@ -22,12 +22,20 @@ inline void require(bool holds, const char* what) {
 
 constexpr int MAX_RANK = 8;
 
+struct Shape {
+  int rank = 0;
+  std::array<Index, MAX_RANK> size{};
+
+  bool has_shape(std::initializer_list<Index> shape) const {
+    return rank == int(shape.size()) && std::equal(shape.begin(), shape.end(), size.begin());
+  }
+};
+
 // A strided, non-empty tensor of float32 or bfloat16. Strides count elements.
-struct Array {
+struct Array : Shape {
   void* data = nullptr;
   bool is_bfloat16 = false;
-  int rank = 0;
-  std::array<Index, MAX_RANK> size{}, stride{};
+  std::array<Index, MAX_RANK> stride{};
 
   float* floats() const { return static_cast<float*>(data); }
   Index item_bytes() const { return is_bfloat16 ? 2 : 4; }
@@ -37,10 +45,6 @@ struct Array {
   INLINE void typed(Index offset, Use use) const {
     if (is_bfloat16) use(static_cast<BFloat16*>(data) + offset);
     else use(floats() + offset);
-  }
-
-  bool has_shape(std::initializer_list<Index> shape) const {
-    return rank == int(shape.size()) && std::equal(shape.begin(), shape.end(), size.begin());
   }
 
   Index count() const {
@@ -66,14 +70,17 @@ struct Array {
   }
 };
 
-// A contiguous tensor of int32.
-struct Indices {
-  const std::int32_t* data = nullptr;
-  int rank = 0;
-  std::array<Index, MAX_RANK> size{};
+// A contiguous tensor of another type.
+template <class Item>
+struct Packed : Shape {
+  Item* data = nullptr;
 };
 
+using Indices = Packed<const std::int32_t>;
+using Doubles = Packed<double>;
+
 using Maybe = std::optional<Array>;
+using MaybeDoubles = std::optional<Doubles>;
 using Bases = std::array<Array, 3>;
 
 // Faulting in a fresh volume 4 kB at a time can take ten times as long as computing it.
@@ -119,10 +126,10 @@ class Scratch {
 // Copies `count` elements, converting between float32 and bfloat16.
 template <class From, class To>
 INLINE void copy_run(const From* from, Index from_step, To* to, Index to_step, Index count) {
-  if (from_step == 1 && to_step == 1 && count >= LANES)
-    each_vector(count, [&](Index i) { store(to + i, load(from + i)); });
-  else
+  if (from_step != 1 || to_step != 1)
     for (Index i = 0; i < count; ++i) write(to + i * to_step, read(from + i * from_step));
+  else if (count < LANES) store(to, load(from, int(count)), int(count));
+  else each_vector(count, [&](Index i) { store(to + i, load(from + i)); });
 }
 
 }  // namespace fastops

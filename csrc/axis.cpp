@@ -2,7 +2,8 @@
 
 namespace fastops {
 
-constexpr int FOLD_STEPS = 3;  // folding a row takes as long as this many steps of a product
+// Steps of a Lookahead for folding a row of a panel, and for one wave of a synthesis tile.
+constexpr int FOLD_STEPS = LANES == 16 ? 8 : 3, WAVE_STEPS = LANES == 16 ? 2 : 1;
 
 constexpr int SYNTHESIS_ROWS = REGISTERS == 16 ? 3 : 6;  // whose sums fit in registers
 
@@ -19,15 +20,18 @@ Axis::Axis(const Array& basis)
     folded_ = size / 4 + 1;
     part_ = {{{0, 2, even + 1}, {1, 2, odd}, {modes + 2, 2, even}, {modes + 1, 2, odd}}};
   }
+  if (fits_in_registers()) fill_table();
 }
 
 Index Axis::analysis_steps(Index columns) const {
+  if (fits_in_registers()) return steps_in_registers(columns);
   return ceil_div(columns, PANEL) * folded_ *
          (FOLD_STEPS + ceil_div(waves, tile_rows(TILE_VECTORS)));
 }
 
 Index Axis::synthesis_steps(Index columns) const {
-  return ceil_div(folded_, SYNTHESIS_ROWS) * ceil_div(columns, 2 * LANES) * modes;
+  if (fits_in_registers()) return steps_in_registers(columns);
+  return ceil_div(folded_, SYNTHESIS_ROWS) * ceil_div(columns, 2 * LANES) * modes * WAVE_STEPS;
 }
 
 INLINE std::array<float*, 4> Axis::mirrors(Rows samples, Index n, float* spare) const {
@@ -52,6 +56,7 @@ INLINE void each_in_panel(Index columns_left, Visit visit) {
 // A panel at a time, so that the folded rows stay in the first cache.
 void Axis::analyse(Rows samples, Rows amplitudes, Index columns, float* scratch,
                    Lookahead& ahead) const {
+  if (fits_in_registers()) return analyse_in_registers(samples, amplitudes, columns, ahead);
   float* zeros = scratch + folded_ * parts_ * PANEL;
   UNROLL for (int i = 0; i < PANEL; i += LANES) store(zeros + i, Vec{});
   each_panel(columns, [&](Index j, auto vectors) {
@@ -59,7 +64,7 @@ void Axis::analyse(Rows samples, Rows amplitudes, Index columns, float* scratch,
     for (Index n = 0; n < folded_; ++n) {
       const auto from = mirrors({samples.data + j, samples.row}, n, zeros);
       float* to = scratch + n * parts_ * PANEL;
-      UNROLL for (int i = 0; i < FOLD_STEPS; ++i) folding.step();
+      folding.steps<FOLD_STEPS>();
       if (parts_ == 2)
         each_in_panel<vectors>(columns - j, [&](Index i) INLINED {
           const Vec a = load(from[0] + i), b = load(from[1] + i);
@@ -120,7 +125,7 @@ struct SynthesisTile {
       amplitudes = opaque(amplitudes + amplitude_row);
     };
     for (Index pairs = count / 2; pairs > 0; --pairs) {
-      ahead.step();
+      ahead.steps<WAVE_STEPS>();
       add_next(a);
       add_next(b);
     }
@@ -131,7 +136,7 @@ struct SynthesisTile {
   INLINE void add_both(Sums& cosines, Sums& sines, Index modes, Lookahead& ahead) const {
     const float *values = wave, *amplitudes = amplitude;
     for (Index f = modes; f > 0; --f) {
-      ahead.step();
+      ahead.steps<WAVE_STEPS>();
       add(cosines, values += wave_row, amplitudes += amplitude_row);
       add(sines, opaque(values + modes * wave_row), opaque(amplitudes + modes * amplitude_row));
     }
@@ -213,7 +218,8 @@ void Axis::synthesise_parts(Rows amplitudes, Rows samples, Index columns, Lookah
 }
 
 void Axis::synthesise(Rows amplitudes, Rows samples, Index columns, Lookahead& ahead) const {
-  if (parts_ == 2) synthesise_parts<2>(amplitudes, samples, columns, ahead);
+  if (fits_in_registers()) synthesise_in_registers(amplitudes, samples, columns, ahead);
+  else if (parts_ == 2) synthesise_parts<2>(amplitudes, samples, columns, ahead);
   else synthesise_parts<4>(amplitudes, samples, columns, ahead);
 }
 

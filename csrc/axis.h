@@ -3,12 +3,17 @@
 // Samples n and size - n meet the same cosine and opposite sines, so adding and subtracting them
 // first halves the product. On an even size, n and size / 2 - n pair up too, with a sign that
 // alternates with the frequency, which halves it again.
+//
+// Where one vector of every wave fits in registers, a column of samples is folded and projected in
+// one pass (axis_in_registers.cpp). More waves go through tiled products (axis.cpp).
 #pragma once
 
 #include "array.h"
 #include "multiply.h"
 
 namespace fastops {
+
+constexpr int MOST_MODES_IN_REGISTERS = (REGISTERS - 4) / 2;
 
 class Axis {
  public:
@@ -17,7 +22,7 @@ class Axis {
   explicit Axis(const Array& basis);
 
   // Floats of scratch that `analyse` needs.
-  Index scratch_size() const { return (parts_ * folded_ + 1) * PANEL; }
+  Index scratch_size() const { return fits_in_registers() ? 0 : (parts_ * folded_ + 1) * PANEL; }
   Index analysis_steps(Index columns) const;
   Index synthesis_steps(Index columns) const;
 
@@ -40,7 +45,14 @@ class Axis {
   template <int PARTS>
   void synthesise_parts(Rows amplitudes, Rows samples, Index columns, Lookahead&) const;
 
+  bool fits_in_registers() const { return modes <= MOST_MODES_IN_REGISTERS; }
+  void fill_table();
+  Index steps_in_registers(Index columns) const;
+  void analyse_in_registers(Rows samples, Rows amplitudes, Index columns, Lookahead&) const;
+  void synthesise_in_registers(Rows amplitudes, Rows samples, Index columns, Lookahead&) const;
+
   const float* basis_;
+  std::vector<float> table_;  // (folded rows, waves), for analysis and then for synthesis
   Index parts_, folded_;
   std::array<Part, 4> part_;
 };

@@ -16,15 +16,17 @@ struct Workspace : BlockWorkspace {
 // returned. `far`, if any, is in y's place where y is float32.
 template <bool FAR, class Item>
 Vec activate(const float* centred, float* mixed, const float* far, Item* y, Index count, float bias,
-             float centre, float skip) {
+             float centre, float skip, Lookahead x_ahead, Lookahead y_ahead) {
   Vec sum{};
   map_selu(
       count,
       [&](Index i, auto lanes) INLINED {
+        x_ahead.step();
         const Vec near = load(mixed + i) + bias;
         return FAR ? near + load(far + i, lanes) : near;
       },
       [&](Index i, auto lanes, Vec value) INLINED {
+        y_ahead.step();
         const Vec shifted = keep(fma(load(centred + i), splat(skip), value), lanes);
         store(mixed + i, shifted);
         store(y + i, shifted + centre, lanes);
@@ -34,47 +36,61 @@ Vec activate(const float* centred, float* mixed, const float* far, Item* y, Inde
 }
 
 void finish_slice(Workspace& w, Index sample, const Slice& x, const Slice& far, const Slice& y,
-                  bool wants_sums) {
+                  const Slice& next_y, bool wants_sums) {
   const BlockInputs& in = w.in;
-  const Index tiles = product_tiles(in.channels, CHUNK) + w.sums.tiles() / 2;
   for (Index first = 0; first < in.voxels; first += CHUNK) {
     const Index count = std::min(CHUNK, in.voxels - first);
-    w.lines.clear();
-    x.list(w.lines, first + CHUNK);
-    auto ahead = w.lines.spread_over(tiles);
-    w.begin_chunk(x, sample, first, count, ahead);
+    w.begin_chunk(x, sample, first, count);
     for (Index c = 0; c < in.channels; ++c) {
       Vec sum{};
+      Lookahead ahead = x.fetch(c, first + CHUNK);
       if (in.weight)
         y.typed(c, first, [&](auto* to) {
-          const float bias = in.vector(in.bias, sample)[c];
-          const float centre = in.skip ? in.centre.floats()[sample * in.channels + c] : 0;
-          sum = in.far ? activate<true>(w.centred[c], w.mixed[c], far.floats(c) + first, to, count,
-                                        bias, centre, in.skip)
-                       : activate<false>(w.centred[c], w.mixed[c], nullptr, to, count, bias, centre,
-                                         in.skip);
+          using Item = std::remove_pointer_t<decltype(to)>;
+          sum = (in.far ? activate<true, Item> : activate<false, Item>)(
+              w.centred[c], w.mixed[c], in.far ? far.floats(c) + first : nullptr, to, count,
+              in.vector(in.bias, sample)[c], in.shift(sample, c), in.skip, ahead,
+              next_y.fetch(c, first));
         });
       else
-        for (Index i = 0; i < count; i += LANES) sum += load(w.centred[c] + i);
+        for (Index i = 0; i < count; i += LANES, ahead.step()) sum += load(w.centred[c] + i);
       if (wants_sums) w.sums.add_alone(c, sum);
     }
-    if (wants_sums) w.sums.add_symmetric(in.weight ? w.mixed : w.centred, count, ahead);
+    if (wants_sums) w.sums.add_symmetric(in.weight ? w.mixed : w.centred, count);
+  }
+}
+
+void write_moments(const BlockInputs& in, const PartSums& sums, const Doubles& mean,
+                   const Doubles& covariance) {
+  const Index channels = in.channels, row = channels + 1;
+  const double share = 1.0 / (in.depth * in.voxels);
+  double *means = mean.data, *products = covariance.data;
+  for (Index sample = 0; sample < in.batch; ++sample) {
+    const std::vector<double> total = sums.total(sample);
+    const auto average = [&](Index i, Index j) { return share * total[i * row + j]; };
+    for (Index i = 0; i < channels; ++i) {
+      *means++ = average(i, channels) + in.shift(sample, i);
+      for (Index j = 0; j < channels; ++j)
+        *products++ = average(i, j) - average(i, channels) * average(j, channels);
+    }
   }
 }
 
 }  // namespace
 
 void block(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre, Maybe weight,
-           Maybe bias, Maybe far, Maybe y, Maybe spectrum, Maybe sums) {
+           Maybe bias, Maybe far, Maybe y, Maybe spectrum, MaybeDoubles mean,
+           MaybeDoubles covariance) {
   const BlockInputs in(bases, skip, x, centre, weight, bias, far);
   require(bool(y) == bool(weight), "y is written exactly where there are weights");
   in.check_volume(y);
   in.check_spectrum(spectrum);
-  in.check_sums(sums);
+  in.check_moments(mean, covariance);
   if (y) prefer_huge_pages(*y);
 
   const Array& result = y ? *y : x;
   auto workspaces = per_thread<Workspace>(threads, in, far && result.is_bfloat16);
+  const PartSums sums = in.slice_sums(bool(mean));
   Sheets sheets(in, threads, far, spectrum);
   for (Index first = 0; first < in.batch; first += Sheets::samples(in)) {
     const Index samples = std::min(Sheets::samples(in), in.batch - first);
@@ -82,15 +98,16 @@ void block(int threads, std::optional<Bases> bases, bool skip, Array x, Array ce
     parallel_for(threads, samples * in.depth, [&](int thread, Index task) {
       Workspace& w = workspaces[thread];
       const Index sample = first + task / in.depth, d = task % in.depth;
-      const Slice out(result, sample, d);
+      const Slice given(x, sample, d), out(result, sample, d), next(result, sample, d + 1);
       const Slice synthesised(result.is_bfloat16 ? w.scratch.array : result, sample, d);
-      if (far) sheets.synthesise(*w.transform, sample, d, synthesised);
-      finish_slice(w, sample, {x, sample, d}, synthesised, out, bool(sums));
-      if (sums) w.sums.finish(in.sums_of(sums, sample, d));
-      if (spectrum) sheets.analyse(*w.transform, sample, d, out);
+      if (far) sheets.synthesise(*w.transform, sample, d, synthesised, given);
+      finish_slice(w, sample, given, synthesised, out, next, bool(mean));
+      if (mean) w.sums.finish(sums.part(sample, d));
+      if (spectrum) sheets.analyse(*w.transform, sample, d, out, {x, sample, d + 1});
     });
     sheets.to_target(first, samples, float(1.0 / (in.depth * in.voxels)));
   }
+  if (mean) write_moments(in, sums, *mean, *covariance);
 }
 
 }  // namespace fastops

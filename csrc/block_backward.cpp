@@ -13,8 +13,26 @@ namespace fastops {
 namespace {
 
 struct Gradients {
-  Maybe y, spectrum, pull, push;
+  Maybe y, spectrum;
   Array x;
+  std::vector<float> pull, push;  // empty without moments
+
+  void add_moments(const BlockInputs& in, const Doubles& mean, const Doubles& grad_mean,
+                   const Doubles& grad_covariance) {
+    const Index channels = in.channels;
+    const double share = 1.0 / (in.depth * in.voxels);
+    for (Index sample = 0; sample < in.batch; ++sample)
+      for (Index i = 0; i < channels; ++i) {
+        const double* matrix = grad_covariance.data + sample * channels * channels;
+        double constant = share * grad_mean.data[sample * channels + i];
+        for (Index j = 0; j < channels; ++j) {
+          const double factor = share * (matrix[i * channels + j] + matrix[j * channels + i]);
+          constant -= factor * (mean.data[sample * channels + j] - in.shift(sample, j));
+          pull.push_back(float(factor));
+        }
+        push.push_back(float(constant));
+      }
+  }
 };
 
 struct Workspace : BlockWorkspace {
@@ -23,44 +41,46 @@ struct Workspace : BlockWorkspace {
   Rows shifted, total;
 
   Workspace(const BlockInputs& in, const Gradients& grad)
-      : BlockWorkspace(in),
-        u(in, bool(in.far)),
-        g(in, grad.spectrum && grad.x.is_bfloat16),
-        more(2 * in.channels * CHUNK),
-        shifted{more, CHUNK},
-        total{more + in.channels * CHUNK, CHUNK} {}
+      : BlockWorkspace(in), u(in, bool(in.far)), g(in, grad.spectrum && grad.x.is_bfloat16),
+        more(2 * in.channels * CHUNK_ROW), shifted{more, CHUNK_ROW},
+        total{shifted[in.channels], CHUNK_ROW} {}
 };
 
 // Turns `mixed` into SELU'(u), and fills `shifted` with y - centre (y itself without a skip).
-void recompute(Workspace& w, Index sample, const Slice& far, Index first, Index count) {
+void recompute(Workspace& w, Index sample, const Slice& far, Index first, Index count,
+               const Slice& x, const Slice& grad_y) {
   const BlockInputs& in = w.in;
   for (Index c = 0; c < in.channels; ++c) {
     const float bias = in.vector(in.bias, sample)[c], skip = in.skip;
     const float *centred = w.centred[c], *from_far = in.far ? far.floats(c) + first : nullptr;
     float *mixed = w.mixed[c], *shifted = w.shifted[c];
+    Lookahead x_ahead = x.fetch(c, first + CHUNK), grad_ahead = grad_y.fetch(c, first + CHUNK);
     map_selu(
         count,
-        [=](Index i, auto lanes) INLINED {
+        [&](Index i, auto lanes) INLINED {
+          x_ahead.step();
           const Vec near = load(mixed + i) + bias;
           return from_far ? near + load(from_far + i, lanes) : near;
         },
-        [=](Index i, auto, Vec value) INLINED {
+        [&](Index i, auto, Vec value) INLINED {
+          grad_ahead.step();
           store(shifted + i, fma(load(centred + i), splat(skip), value));
           store(mixed + i, selu_slope(value));
         });
   }
 }
 
-// Completes g in `total`, which holds the pull. With weights, `mixed` and `grad_u` become grad_u.
+// Completes g in `total`, which holds any pull. With weights, `mixed` and `grad_u` become grad_u.
 template <class Item>
-void gather(Workspace& w, Index c, Index count, float push, const Item* grad_y,
-            const float* synthesised, float* grad_u) {
+void gather(Workspace& w, Index c, Index count, const float* push, const Item* grad_y,
+            const float* synthesised, float* grad_u, Lookahead ahead) {
   float *total = w.total[c], *mixed = w.mixed[c];
   const bool weighted = bool(w.in.weight);
-  const float skip = w.in.skip;
+  const float skip = w.in.skip, constant = push ? *push : 0;
   Vec sum{};
   each_part(count, [&](Index i, auto lanes) INLINED {
-    Vec g = load(total + i) + push;
+    ahead.step();
+    Vec g = push ? load(total + i) + constant : Vec{};
     if (grad_y) g += load(grad_y + i, lanes);
     if (synthesised) g += load(synthesised + i, lanes);
     store(total + i, g * skip);
@@ -76,57 +96,66 @@ void gather(Workspace& w, Index c, Index count, float push, const Item* grad_y,
 void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, const Slice& u,
                   const Slice& synthesised) {
   const BlockInputs& in = w.in;
-  const Index channels = in.channels, tiles = 3 * product_tiles(channels, CHUNK) + w.sums.tiles();
-  const Slice x(in.x, sample, d), grad_x(grad.x, sample, d),
+  const Index channels = in.channels;
+  const bool pulled = !grad.pull.empty();
+  const Slice x(in.x, sample, d), grad_x(grad.x, sample, d), next(grad.x, sample, d + 1),
       grad_y(grad.y ? *grad.y : in.x, sample, d);
   for (Index first = 0; first < in.voxels; first += CHUNK) {
     const Index count = std::min(CHUNK, in.voxels - first);
-    w.lines.clear();
-    x.list(w.lines, first + CHUNK);
-    if (grad.y) grad_y.list(w.lines, first + CHUNK);
-    auto ahead = w.lines.spread_over(tiles);
-
-    w.begin_chunk(x, sample, first, count, ahead);
-    if (in.weight) recompute(w, sample, u, first, count);
-    if (grad.pull)
-      multiply(channels, count, channels, in.matrix(grad.pull, sample),
-               in.weight ? w.shifted : w.centred, Assign{w.total}, ahead);
-    else
-      std::fill_n(w.total.data, channels * CHUNK, 0.f);
+    w.begin_chunk(x, sample, first, count);
+    if (in.weight) recompute(w, sample, u, first, count, x, grad_y);
+    if (pulled)
+      multiply(channels, count, channels, {&grad.pull[sample * channels * channels], channels, 1},
+               in.weight ? w.shifted : w.centred, Assign{w.total});
     for (Index c = 0; c < channels; ++c)
       grad_y.typed(c, first, [&](auto* from) {
-        gather(w, c, count, grad.push ? in.vector(grad.push, sample)[c] : 0,
+        gather(w, c, count, pulled ? &grad.push[sample * channels + c] : nullptr,
                grad.y ? from : nullptr, grad.spectrum ? synthesised.floats(c) + first : nullptr,
-               in.far ? u.floats(c) + first : nullptr);
+               in.far ? u.floats(c) + first : nullptr, next.fetch(c, first));
       });
     if (in.weight) {
       const Scalars transposed{in.matrix(in.weight, sample).data, 1, channels};
-      multiply(channels, count, channels, transposed, w.mixed, Accumulate{w.total}, ahead);
-      w.sums.add(w.mixed, w.centred, count, ahead);
+      multiply(channels, count, channels, transposed, w.mixed, Accumulate{w.total});
+      w.sums.add(w.mixed, w.centred, count);
     }
     for (Index c = 0; c < channels; ++c)
       grad_x.typed(c, first, [&](auto* to) { copy_run(w.total[c], 1, to, 1, count); });
   }
 }
 
+void write_gradients(const BlockInputs& in, const PartSums& sums, float* weight, float* bias) {
+  for (Index sample = 0; sample < in.batch; ++sample) {
+    const std::vector<double> total = sums.total(sample);
+    for (auto row = total.begin(); row != total.end(); row += in.channels + 1) {
+      weight = std::copy_n(row, in.channels, weight);
+      *bias++ = float(row[in.channels]);
+    }
+  }
+}
+
 }  // namespace
 
 void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre,
-                    Maybe weight, Maybe bias, Maybe far, Maybe grad_y, Maybe grad_spectrum,
-                    Maybe pull, Maybe push, Array grad_x, Maybe grad_far, Maybe sums) {
+                    Maybe weight, Maybe bias, Maybe far, MaybeDoubles mean, Maybe grad_y,
+                    Maybe grad_spectrum, MaybeDoubles grad_mean, MaybeDoubles grad_covariance,
+                    Array grad_x, Maybe grad_weight, Maybe grad_bias, Maybe grad_far) {
   const BlockInputs in(bases, skip, x, centre, weight, bias, far);
-  require(bool(grad_far) == bool(far) && bool(sums) == bool(weight), "a gradient is missing");
+  require(bool(grad_far) == bool(far) && bool(grad_weight) == bool(weight), "a gradient is missing");
   in.check_volume(grad_y);
   in.check_volume(grad_x);
   in.check_spectrum(grad_spectrum);
   in.check_spectrum(grad_far);
-  in.check_affine(pull, push);
-  in.check_sums(sums);
+  in.check_affine(grad_weight, grad_bias);
+  in.check_moments(mean, grad_covariance);
+  in.check_moments(grad_mean, grad_covariance);
   prefer_huge_pages(grad_x);
 
-  const Gradients grad{grad_y, grad_spectrum, pull, push, grad_x};
+  Gradients grad{grad_y, grad_spectrum, grad_x, {}, {}};
+  if (mean) grad.add_moments(in, *mean, *grad_mean, *grad_covariance);
   auto workspaces = per_thread<Workspace>(threads, in, grad);
+  const PartSums sums = in.slice_sums(bool(weight));
   Sheets u_sheets(in, threads, far, grad_far), g_sheets(in, threads, grad_spectrum, {});
+  const Array& incoming = grad_y ? *grad_y : x;
   for (Index first = 0; first < in.batch; first += Sheets::samples(in)) {
     const Index samples = std::min(Sheets::samples(in), in.batch - first);
     u_sheets.from_source(first, samples, 1.f);
@@ -135,14 +164,15 @@ void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x,
       Workspace& w = workspaces[thread];
       const Index sample = first + task / in.depth, d = task % in.depth;
       const Slice u(w.u.array, sample, d), g(grad_x.is_bfloat16 ? w.g.array : grad_x, sample, d);
-      if (grad_spectrum) g_sheets.synthesise(*w.transform, sample, d, g);
-      if (far) u_sheets.synthesise(*w.transform, sample, d, u);
+      if (grad_spectrum) g_sheets.synthesise(*w.transform, sample, d, g, {incoming, sample, d});
+      if (far) u_sheets.synthesise(*w.transform, sample, d, u, {x, sample, d});
       finish_slice(w, grad, sample, d, u, g);
-      if (sums) w.sums.finish(in.sums_of(sums, sample, d));
-      if (far) u_sheets.analyse(*w.transform, sample, d, u);
+      if (weight) w.sums.finish(sums.part(sample, d));
+      if (far) u_sheets.analyse(*w.transform, sample, d, u, {incoming, sample, d + 1});
     });
     u_sheets.to_target(first, samples, 1.f);
   }
+  if (weight) write_gradients(in, sums, grad_weight->floats(), grad_bias->floats());
 }
 
 }  // namespace fastops

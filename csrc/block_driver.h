@@ -10,6 +10,7 @@
 namespace fastops {
 
 constexpr Index CHUNK = 384;
+constexpr Index CHUNK_ROW = CHUNK + 16;  // off the cache's own period
 static_assert(CHUNK % PANEL == 0);
 
 // The arguments that define u = weight (x - centre) + bias + idht(far).
@@ -25,7 +26,7 @@ struct BlockInputs {
       : skip(skip), x(x), centre(centre), weight(weight), bias(bias), far(far), batch(x.size[0]),
         channels(x.size[1]), depth(x.size[2]), voxels(x.size[3] * x.size[4]) {
     check_volume(x);
-    if (bases) geometry.emplace(*bases).check_volume(x);
+    if (bases) geometry.emplace(*bases, x, false);
     require(centre.is_packed_floats({batch, channels}), "bad centre");
     check_affine(weight, bias);
     require(weight || (skip && !far), "without weights the step is the identity");
@@ -40,7 +41,7 @@ struct BlockInputs {
 
   void check_spectrum(const Maybe& spectrum) const {
     require(!spectrum || geometry, "a spectrum needs bases");
-    if (spectrum) geometry->check_spectrum(*spectrum, x);
+    if (spectrum) geometry->check_spectrum(Spectrum(*spectrum), x);
   }
 
   void check_affine(const Maybe& matrix, const Maybe& vector) const {
@@ -50,8 +51,16 @@ struct BlockInputs {
             "bad weight or bias");
   }
 
-  void check_sums(const Maybe& sums) const {
-    require(!sums || sums->is_packed_floats({batch, depth, channels, channels + 1}), "bad sums");
+  void check_moments(const MaybeDoubles& mean, const MaybeDoubles& covariance) const {
+    require(mean ? covariance && mean->has_shape({batch, channels}) &&
+                       covariance->has_shape({batch, channels, channels})
+                 : !covariance,
+            "bad mean or covariance");
+  }
+
+  // Room for each slice's OuterSums.
+  PartSums slice_sums(bool needed) const {
+    return {batch, depth, needed ? channels * (channels + 1) : 0};
   }
 
   const float* vector(const Maybe& vectors, Index sample) const {
@@ -60,8 +69,9 @@ struct BlockInputs {
   Scalars matrix(const Maybe& matrices, Index sample) const {
     return {matrices->floats() + sample * channels * channels, channels, 1};
   }
-  float* sums_of(const Maybe& sums, Index sample, Index d) const {
-    return sums->floats() + (sample * depth + d) * channels * (channels + 1);
+  // What is subtracted from y before its products are summed.
+  float shift(Index sample, Index c) const {
+    return skip ? centre.floats()[sample * channels + c] : 0;
   }
 };
 
@@ -80,11 +90,10 @@ struct Slice {
     volume.typed(plane(channel) + first, use);
   }
 
-  // Lists the chunk that starts at voxel `first`, as far as there is one.
-  void list(LineList& lines, Index first) const {
-    const Index count = std::min(CHUNK, volume.size[3] * volume.size[4] - first);
-    for (Index c = 0; count > 0 && c < volume.size[1]; ++c)
-      typed(c, first, [&](auto* run) { lines.add(run, count * sizeof *run); });
+  // For fetching a channel from voxel `first` on, one step a vector. The slice need not exist.
+  Lookahead fetch(Index channel, Index first) const {
+    const Index bytes = volume.item_bytes();
+    return {volume.data, (plane(channel) + first) * bytes, LANES * bytes, 1};
   }
 };
 
@@ -111,41 +120,46 @@ class ScratchSlice {
 class Sheets {
  public:
   Sheets(const BlockInputs& in, int threads, const Maybe& source, const Maybe& target)
-      : in_(in),
-        memory_(source || target ? samples(in) * in.channels * in.geometry->volume_sheets : 0) {
-    if (source) source_.emplace(*in.geometry, *source, samples(in) * in.channels, threads);
-    if (target) target_.emplace(*in.geometry, *target, samples(in) * in.channels, threads);
+      : bundles_(source || target ? in.geometry->bundles : 0), samples_(samples(in)),
+        g_(in.geometry), memory_(bundles_ ? samples_ * bundles_ * g_->bundle_sheets : 0) {
+    if (source) source_.emplace(*g_, Spectrum(*source), samples_ * bundles_, threads);
+    if (target) target_.emplace(*g_, Spectrum(*target), samples_ * bundles_, threads);
   }
 
   static Index samples(const BlockInputs& in) {
     if (!in.geometry) return in.batch;
-    return std::clamp<Index>(SHEET_BUDGET / (in.channels * in.geometry->volume_sheets), 1,
-                             in.batch);
+    const Index each = in.geometry->bundles * in.geometry->bundle_sheets;
+    return std::clamp<Index>(SHEET_BUDGET / each, 1, in.batch);
   }
 
   void from_source(Index first, Index count, float scale) {
-    if (source_) source_->synthesise(memory_, first * in_.channels, count * in_.channels, scale);
+    if (source_) source_->synthesise(memory_, first * bundles_, count * bundles_, scale);
   }
   void to_target(Index first, Index count, float scale) {
-    if (target_) target_->analyse(memory_, first * in_.channels, count * in_.channels, scale);
+    if (target_) target_->analyse(memory_, first * bundles_, count * bundles_, scale);
   }
 
-  void synthesise(PlaneTransform& transform, Index sample, Index d, const Slice& to) const {
-    for (Index c = 0; source_ && c < in_.channels; ++c)
-      transform.synthesise(sheet(sample, c, d), to.volume, to.plane(c), to.volume.stride[1]);
+  void synthesise(PlaneTransform& transform, Index sample, Index d, const Slice& to,
+                  const Slice& upcoming) const {
+    for (Index i = 0; i < bundles_; ++i)
+      transform.synthesise(sheet(sample, i, d), planes(to, i), planes(upcoming, i));
   }
-  void analyse(PlaneTransform& transform, Index sample, Index d, const Slice& from) const {
-    for (Index c = 0; target_ && c < in_.channels; ++c)
-      transform.analyse(from.volume, from.plane(c), from.volume.stride[1], sheet(sample, c, d));
+  void analyse(PlaneTransform& transform, Index sample, Index d, const Slice& from,
+               const Slice& upcoming) const {
+    for (Index i = 0; i < bundles_; ++i)
+      transform.analyse(planes(from, i), sheet(sample, i, d), planes(upcoming, i));
   }
 
  private:
-  float* sheet(Index sample, Index channel, Index d) const {
-    const Index volume = sample % samples(in_) * in_.channels + channel;
-    return memory_ + (volume * in_.depth + d) * in_.geometry->sheet_size;
+  Planes planes(const Slice& slice, Index bundle) const {
+    return {slice.volume, slice.plane(bundle * g_->bundle)};
+  }
+  float* sheet(Index sample, Index bundle, Index d) const {
+    return memory_ + (sample % samples_ * bundles_ + bundle) * g_->bundle_sheets + d * g_->sheet_size;
   }
 
-  const BlockInputs& in_;
+  Index bundles_, samples_;
+  const std::optional<Geometry>& g_;
   Scratch memory_;
   std::optional<DepthTransform> source_, target_;
 };
@@ -155,19 +169,17 @@ struct BlockWorkspace {
   const BlockInputs& in;
   std::optional<PlaneTransform> transform;
   OuterSums sums;
-  LineList lines;
   Scratch memory;
   Rows centred, mixed;
 
   explicit BlockWorkspace(const BlockInputs& in)
-      : in(in), sums(in.channels, in.channels), memory(2 * in.channels * CHUNK),
-        centred{memory, CHUNK}, mixed{memory + in.channels * CHUNK, CHUNK} {
+      : in(in), sums(in.channels, in.channels), memory(2 * in.channels * CHUNK_ROW),
+        centred{memory, CHUNK_ROW}, mixed{centred[in.channels], CHUNK_ROW} {
     if (in.geometry) transform.emplace(*in.geometry);
   }
 
   // Fills `centred` with a chunk of x - centre, and `mixed` with its product with the weights.
-  void begin_chunk(const Slice& x, Index sample, Index first, Index count,
-                   LineList::Cursor& ahead) {
+  void begin_chunk(const Slice& x, Index sample, Index first, Index count) {
     for (Index c = 0; c < in.channels; ++c)
       x.typed(c, first, [&, to = centred[c]](auto* from) INLINED {
         const Vec centre = splat(in.centre.floats()[sample * in.channels + c]);
@@ -177,7 +189,7 @@ struct BlockWorkspace {
       });
     if (in.weight)
       multiply(in.channels, count, in.channels, in.matrix(in.weight, sample), centred,
-               Assign{mixed}, ahead);
+               Assign{mixed});
   }
 };
 

@@ -1,119 +1,143 @@
+// Products of cosines and sines become Hartley values in two steps. Depth and width combine a whole
+// row at a time; then cas(x + h) = cas(x) cos(h) + cas(-x) sin(h) brings in the height.
 #include "transform.h"
 
 namespace fastops {
-namespace {
 
 constexpr Index STRIP = 2 * PANEL;  // columns of the sheets that one task takes
-constexpr Index ABSENT = -1;
 
-// The eight corners of a frequency's cube: bit 2 is depth, bit 1 height and bit 0 width.
-template <class Visit>
-INLINE void each_corner(const Index (&d)[2], const Index (&h)[2], const Index (&w)[2],
-                        Visit visit) {
-  UNROLL for (int corner = 0; corner < 8; ++corner) {
-    const Index a = d[corner >> 2], b = h[corner >> 1 & 1], c = w[corner & 1];
-    if ((a | b | c) >= 0) visit(corner, a + b + c);
-  }
+void Geometry::check_spectrum(const Spectrum& spectrum, const Array& volume) const {
+  require(spectrum.batch == volume.size[0] && spectrum.channels == volume.size[1] &&
+              spectrum.side(0) == 2 * depth.modes && spectrum.side(1) == 2 * height.modes &&
+              spectrum.side(2) == 2 * width.modes,
+          "the spectrum does not match the volume and the bases");
 }
 
-// Turns (cosine, sine) into (cosine + sine, cosine - sine) along each axis. Its own transpose.
-INLINE void butterfly(float (&cube)[8]) {
-  UNROLL for (int bit = 1; bit < 8; bit *= 2)
-    UNROLL for (int i = 0; i < 8; ++i)
-      if (!(i & bit)) {
-        const float low = cube[i], high = cube[i | bit];
-        cube[i] = low + high;
-        cube[i | bit] = low - high;
-      }
-}
+DepthTransform::Workspace::Workspace(const Geometry& g)
+    : folded(g.depth.scratch_size()), cas(2 * g.sheet_size) {}
 
-// cas(a + b + c) is the sum of all products of a cosine or sine of each, with these signs.
-constexpr float CAS_SIGN[8] = {1, 1, 1, -1, 1, -1, -1, -1};
-
-}  // namespace
-
-void Geometry::check_spectrum(const Array& spectrum, const Array& volume) const {
-  const auto& n = spectrum.size;
-  require(
-      spectrum.is_floats({volume.size[0], volume.size[1], n[2], n[3], n[4], n[5], n[6], n[7]}) &&
-          n[2] * n[3] == 2 * depth.modes && n[4] * n[5] == 2 * height.modes &&
-          n[6] * n[7] == 2 * width.modes,
-      "the spectrum does not match the volume and the bases");
-}
-
-DepthTransform::DepthTransform(const Geometry& g, const Array& spectrum, Index most_volumes,
+DepthTransform::DepthTransform(const Geometry& g, const Spectrum& spectrum, Index most_bundles,
                                int threads)
     : g_(g), spectrum_(spectrum), threads_(threads),
-      amplitudes_(most_volumes * g.depth.waves * g.sheet_size),
-      folded_(per_thread<Scratch>(threads, g.depth.scratch_size())),
-      depth_(pairs(g.depth, g.sheet_size, 2)), height_(pairs(g.height, 1, 4)),
-      width_(pairs(g.width, g.sheet_row, 6)) {}
-
-auto DepthTransform::pairs(const Axis& axis, Index wave_stride, int dimension) const
-    -> std::vector<Pair> {
-  const Index group = spectrum_.size[dimension + 1], k = axis.modes;
-  const auto place = [&](Index i) {
-    return i / group * spectrum_.stride[dimension] + i % group * spectrum_.stride[dimension + 1];
-  };
-  std::vector<Pair> all(k + 1);
-  for (Index f = 0; f <= k; ++f)
-    all[f] = {{f * wave_stride, f ? (k + f) * wave_stride : ABSENT},
-              {f < k ? place(f) : ABSENT, f ? place(2 * k - f) : ABSENT}};
-  return all;
+      amplitudes_(most_bundles * g.depth.waves * g.sheet_size),
+      workspaces_(per_thread<Workspace>(threads, g)) {
+  for (int axis = 0; axis < 3; ++axis) {
+    const Index side = spectrum.side(axis);
+    places_[axis].resize(side);
+    for (Index i = 0; i < side; ++i) places_[axis][i] = spectrum.place(axis, (i + side / 2) % side);
+  }
 }
 
 template <class Visit>
 void DepthTransform::each_strip(float* sheets, Index count, Visit visit) {
   const Index size = g_.sheet_size, strips = ceil_div(size, STRIP);
   parallel_for(threads_, count * strips, [&](int thread, Index task) {
-    const Index volume = task / strips, j = task % strips * STRIP;
-    Lookahead idle(folded_[thread], 0, 0, 0);
-    visit(Rows{sheets + volume * g_.volume_sheets + j, size},
-          Rows{amplitudes_ + volume * g_.depth.waves * size + j, size}, std::min(STRIP, size - j),
-          folded_[thread], idle);
+    const Index bundle = task / strips, j = task % strips * STRIP;
+    Lookahead idle;
+    visit(Rows{sheets + bundle * g_.bundle_sheets + j, size},
+          Rows{amplitudes_ + bundle * g_.depth.waves * size + j, size}, std::min(STRIP, size - j),
+          workspaces_[thread].folded, idle);
   });
 }
 
+// visit(a bundle's amplitudes, its spectrum, the thread's rows of cas, the depth frequency)
 template <class Visit>
-void DepthTransform::each_frequency(Index first, Index count, Visit visit) {
+void DepthTransform::each_depth_frequency(Index first, Index count, Visit visit) {
   // Channels of one frequency may share a cache line, so they go to one thread.
-  parallel_for(threads_, Index(depth_.size()) * count, [&](int, Index task) {
-    const Index volume = task % count, number = first + volume, channels = spectrum_.size[1];
-    float* amplitudes = amplitudes_ + volume * g_.depth.waves * g_.sheet_size;
-    float* values = spectrum_.floats() + number / channels * spectrum_.stride[0] +
-                    number % channels * spectrum_.stride[1];
-    const Pair d = depth_[task / count];
-    for (const Pair h : height_)
-      for (const Pair& w : width_) visit(amplitudes, values, d, h, w);
+  parallel_for(threads_, (g_.depth.modes + 1) * count, [&](int thread, Index task) {
+    const Index bundle = task % count, number = first + bundle;
+    visit(amplitudes_ + bundle * g_.depth.waves * g_.sheet_size,
+          spectrum_.at(number / g_.bundles, number % g_.bundles * g_.bundle),
+          workspaces_[thread].cas, task / count);
   });
 }
+
+// visit(waves, cas) for each width frequency w. `waves` are the rows of cos d cos w, cos d sin w,
+// sin d cos w and sin d sin w, null where a sine is of zero. `cas` are those of d + w, d - w,
+// -d + w and -d - w; for w = 0 there are only two.
+template <class Visit>
+INLINE void DepthTransform::each_quadruple(float* amplitudes, float* cas, Index f,
+                                           Visit visit) const {
+  const Index k = g_.width.modes, size = g_.sheet_size, row = g_.sheet_row;
+  float *cosines = amplitudes + f * size, *sines = amplitudes + (g_.depth.modes + f) * size;
+  float *up = cas + k * row, *down = up + size;
+  for (Index w = 0; w <= k; ++w) {
+    const Index at = w * row;
+    visit(std::array{cosines + at, w ? cosines + at + k * row : nullptr, f ? sines + at : nullptr,
+                     f && w ? sines + at + k * row : nullptr},
+          std::array{up + at, up - at, down + at, down - at});
+  }
+}
+
+// visit(cas(x) cos h, cas(-x) sin h, the spectrum at +h, at -h), for x = +-f + w. Frequency 0 has
+// no sine and no negative, and frequency k no positive: those are nullptr itself.
+template <class Visit>
+INLINE void DepthTransform::each_height_pair(float* values, float* cas, Index f,
+                                             Visit visit) const {
+  const Index kd = g_.depth.modes, kh = g_.height.modes, kw = g_.width.modes, row = g_.sheet_row;
+  const Index *at_h = places_[1].data() + kh, *at_w = places_[2].data();
+  for (int sign = f == kd; sign < 1 + (f > 0); ++sign)
+    for (Index c = 0; c < g_.bundle; ++c) {
+      float* plane = values + c * spectrum_.channel_stride + places_[0][sign ? kd - f : kd + f];
+      float *own = cas + sign * g_.sheet_size, *mirrored = cas + (2 - sign) * g_.sheet_size - row;
+      const auto along_width = [&](Index h, auto has_up, auto has_down) INLINED {
+        float *cosine = own + g_.column(c, h), *sine = mirrored + g_.column(c, kh + h);
+        float *up = plane + (has_up ? at_h[h] : 0), *down = plane + at_h[-h];
+        for (Index w = 0; w < 2 * kw; ++w, cosine += row, sine -= row)
+          if constexpr (!has_down) visit(cosine, nullptr, up + at_w[w], nullptr);
+          else if constexpr (!has_up) visit(cosine, sine, nullptr, down + at_w[w]);
+          else visit(cosine, sine, up + at_w[w], down + at_w[w]);
+      };
+      along_width(0, std::true_type{}, std::false_type{});
+      for (Index h = 1; h < kh; ++h) along_width(h, std::true_type{}, std::true_type{});
+      along_width(kh, std::false_type{}, std::true_type{});
+    }
+}
+
+INLINE float read(std::nullptr_t) { return 0; }
+INLINE void write(std::nullptr_t, float) {}
 
 void DepthTransform::analyse(float* sheets, Index first, Index count, float scale) {
   each_strip(sheets, count, [&](Rows planes, Rows waves, Index columns, float* folded, auto& idle) {
     g_.depth.analyse(planes, waves, columns, folded, idle);
   });
-  each_frequency(first, count,
-                 [scale](float* amplitudes, float* values, auto& d, auto& h, auto& w) INLINED {
-    float cube[8] = {};
-    each_corner(d.wave, h.wave, w.wave,
-                [&](int i, Index at) INLINED { cube[i] = CAS_SIGN[i] * amplitudes[at]; });
-    butterfly(cube);
-    each_corner(d.sign, h.sign, w.sign,
-                [&](int i, Index at) INLINED { values[at] = scale * cube[i]; });
+  each_depth_frequency(first, count, [&](float* amplitudes, float* values, float* cas, Index f) {
+    each_quadruple(amplitudes, cas, f, [scale, row = g_.sheet_row](auto waves, auto to) INLINED {
+      for (Index j = 0; j < row; j += LANES) {
+        const auto get = [&](int i) INLINED { return waves[i] ? scale * load(waves[i] + j) : Vec{}; };
+        const Vec cc = get(0), cs = get(1), sc = get(2), ss = get(3);
+        store(to[0] + j, (cc - ss) + (sc + cs));
+        store(to[1] + j, (cc + ss) + (sc - cs));
+        store(to[2] + j, (cc + ss) - (sc - cs));
+        store(to[3] + j, (cc - ss) - (sc + cs));
+      }
+    });
+    each_height_pair(values, cas, f, [](auto cosine, auto sine, auto up, auto down) INLINED {
+      const float a = read(cosine), b = read(sine);
+      write(up, a + b);
+      write(down, a - b);
+    });
   });
 }
 
 void DepthTransform::synthesise(float* sheets, Index first, Index count, float scale) {
-  const Index rows = count * g_.depth.waves * g_.width.waves;
-  for (Index row = 1; row <= rows; ++row) store(amplitudes_ + row * g_.sheet_row - LANES, Vec{});
-  each_frequency(first, count,
-                 [scale](float* amplitudes, float* values, auto& d, auto& h, auto& w) INLINED {
-    float cube[8] = {};
-    each_corner(d.sign, h.sign, w.sign,
-                [&](int i, Index at) INLINED { cube[i] = scale * values[at]; });
-    butterfly(cube);
-    each_corner(d.wave, h.wave, w.wave,
-                [&](int i, Index at) INLINED { amplitudes[at] = CAS_SIGN[i] * cube[i]; });
+  each_depth_frequency(first, count, [&](float* amplitudes, float* values, float* cas, Index f) {
+    std::fill_n(cas, 2 * g_.sheet_size, 0.f);
+    each_height_pair(values, cas, f, [](auto cosine, auto sine, auto up, auto down) INLINED {
+      const float a = read(up), b = read(down);
+      write(cosine, a + b);
+      write(sine, a - b);
+    });
+    each_quadruple(amplitudes, cas, f, [scale, row = g_.sheet_row](auto waves, auto from) INLINED {
+      const bool has_negative = from[0] != from[1];
+      for (Index j = 0; j < row; j += LANES) {
+        const Vec a = load(from[0] + j), b = has_negative ? load(from[1] + j) : Vec{};
+        const Vec c = load(from[2] + j), d = has_negative ? load(from[3] + j) : Vec{};
+        const Vec sums[] = {(a + d) + (b + c), (a - d) - (b - c), (a - d) + (b - c), (b + c) - (a + d)};
+        UNROLL for (int i = 0; i < 4; ++i)
+          if (waves[i]) store(waves[i] + j, scale * sums[i]);
+      }
+    });
   });
   each_strip(sheets, count, [&](Rows planes, Rows waves, Index columns, float*, auto& idle) {
     g_.depth.synthesise(waves, planes, columns, idle);

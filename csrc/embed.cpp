@@ -38,9 +38,9 @@ struct Workspace {
 };
 
 // A (depth, columns) matrix, with each panel of columns in one run of memory.
-class Packed {
+class PanelMatrix {
  public:
-  Packed(int threads, Scalars from, Index depth, Index columns)
+  PanelMatrix(int threads, Scalars from, Index depth, Index columns)
       : depth_(depth), columns_(columns), memory_(depth * padded(columns)) {
     std::vector<std::array<Index, 2>> panels;
     each_panel(columns, [&](Index j, auto vectors) { panels.push_back({j, vectors * LANES}); });
@@ -117,7 +117,7 @@ void weight_gradient(int threads, const PatchTables& t, const Array& x, const Ar
 void surface_gradient(int threads, const PatchTables& t, const Array& weight, const Array& grad_out,
                       const Array& grad_x) {
   const Index dim = weight.size[0];
-  const Packed matrix(threads, {weight.floats(), t.features, 1}, dim, t.features);
+  const PanelMatrix matrix(threads, {weight.floats(), t.features, 1}, dim, t.features);
   auto workspaces = per_thread<Workspace>(threads, t, dim);
   prefer_huge_pages(grad_x);
   parallel_for(threads, t.batch, [&](int thread, Index sample) {
@@ -150,7 +150,7 @@ void embed(int threads, Array x, Indices patches, std::optional<Indices> taps, M
   check(t, weight, out);
   require(out.contiguous_from(0) && (!bias || bias->is_packed_floats({dim})), "bad output or bias");
   const Runs runs(t, threads);
-  const Packed matrix(threads, {weight.floats(), 1, t.features}, t.features, dim);
+  const PanelMatrix matrix(threads, {weight.floats(), 1, t.features}, t.features, dim);
   auto workspaces = per_thread<Workspace>(threads, t, dim);
   prefer_huge_pages(out);
   // A thread takes whole samples where there are enough, and so copies each only once.

@@ -1,4 +1,4 @@
-// dht and idht: volumes go through both halves of the transform, a few at a time.
+// dht and idht: bundles of channels go through both halves of the transform, a few at a time.
 #include "kernels.h"
 #include "transform.h"
 
@@ -7,35 +7,36 @@ namespace {
 
 enum class Direction { FORWARD, INVERSE };
 
-// Channels-last planes share their cache lines, and must be taken together.
-bool is_interleaved(const Array& volume) {
-  return volume.size[1] > 1 && volume.stride[1] < volume.stride[2];
-}
+constexpr Index FETCH_AHEAD = 2048;  // elements: memory takes longer to answer than a small plane
 
-// Some threads, and their buffers, for transforming up to `most` volumes at once.
+// Some threads, and their buffers, for transforming up to `most` bundles at once.
 class Team {
  public:
-  Team(int threads, Index most, const Geometry& g, const Array& volume, const Array& spectrum)
-      : threads_(threads), g_(g), volume_(volume), sheets_(most * g.volume_sheets),
+  Team(int threads, Index most, const Geometry& g, const Array& volume, const Spectrum& spectrum)
+      : threads_(threads), g_(g), volume_(volume), sheets_(most * g.bundle_sheets),
         planes_(per_thread<PlaneTransform>(threads, g)), depth_(g, spectrum, most, threads) {}
 
   void run(Direction direction, Index first, Index count, float scale) {
-    const bool interleaved = is_interleaved(volume_);
-    const Index depth = g_.depth.size, channels = volume_.size[1], next = volume_.stride[2];
+    const Index depth = g_.depth.size;
+    const Index lead = ceil_div(FETCH_AHEAD, g_.bundle * g_.height.size * g_.width.size);
     if (direction == Direction::INVERSE) depth_.synthesise(sheets_, first, count, scale);
     parallel_for(threads_, count * depth, [&](int thread, Index task) {
-      const Index i = interleaved ? task % count : task / depth;
-      const Index d = interleaved ? task / count : task % depth;
-      const Index offset = (first + i) / channels * volume_.stride[0] +
-                           (first + i) % channels * volume_.stride[1] + d * volume_.stride[2];
-      float* sheet = sheets_ + (i * depth + d) * g_.sheet_size;
-      if (direction == Direction::FORWARD) planes_[thread].analyse(volume_, offset, next, sheet);
-      else planes_[thread].synthesise(sheet, volume_, offset, next);
+      const Planes own = planes(first * depth + task), next = planes(first * depth + task + lead);
+      float* sheet = sheets_ + task * g_.sheet_size;
+      if (direction == Direction::FORWARD) planes_[thread].analyse(own, sheet, next);
+      else planes_[thread].synthesise(sheet, own, next);
     });
     if (direction == Direction::FORWARD) depth_.analyse(sheets_, first, count, scale);
   }
 
  private:
+  // `number` counts the depths of each bundle in turn.
+  Planes planes(Index number) const {
+    const Index bundle = number / g_.depth.size, d = number % g_.depth.size;
+    const Index sample = bundle / g_.bundles, channel = bundle % g_.bundles * g_.bundle;
+    return {volume_, sample * volume_.stride[0] + channel * volume_.stride[1] + d * volume_.stride[2]};
+  }
+
   int threads_;
   const Geometry& g_;
   const Array& volume_;
@@ -45,33 +46,33 @@ class Team {
 };
 
 void transform(Direction direction, int threads, const Bases& bases, float scale,
-               const Array& volume, const Array& spectrum) {
-  const Geometry g(bases);
-  g.check_volume(volume);
+               const Array& volume, const Spectrum& spectrum) {
+  const Index batch = volume.size[0], channels = volume.size[1];
+  const bool interleaved = channels > 1 && volume.stride[1] == 1 && volume.stride[4] == channels;
+  const Geometry g(bases, volume, interleaved, ceil_div(threads, std::max<Index>(batch, 1)));
   g.check_spectrum(spectrum, volume);
-  const Index volumes = volume.size[0] * volume.size[1];
-  if (!is_interleaved(volume) && (volumes % threads == 0 || volumes >= 8 * threads)) {
-    // With a volume to itself, a thread keeps its sheets in its own cache.
+  const Index bundles = batch * g.bundles;
+  if (bundles % threads == 0 || bundles >= 8 * threads) {
+    // With a bundle to itself, a thread keeps its sheets in its own cache.
     auto teams = per_thread<Team>(threads, 1, 1, g, volume, spectrum);
-    return parallel_for(threads, volumes,
+    return parallel_for(threads, bundles,
                         [&](int thread, Index i) { teams[thread].run(direction, i, 1, scale); });
   }
-  const Index least = is_interleaved(volume) ? 16 : 1;
-  const Index most = std::min(volumes, std::max(SHEET_BUDGET / g.volume_sheets, least));
+  const Index most = std::clamp<Index>(SHEET_BUDGET / g.bundle_sheets, 1, bundles);
   Team team(threads, most, g, volume, spectrum);
-  for (Index first = 0; first < volumes; first += most)
-    team.run(direction, first, std::min(most, volumes - first), scale);
+  for (Index first = 0; first < bundles; first += most)
+    team.run(direction, first, std::min(most, bundles - first), scale);
 }
 
 }  // namespace
 
 void dht(int threads, Bases bases, float scale, Array volume, Array spectrum) {
-  transform(Direction::FORWARD, threads, bases, scale, volume, spectrum);
+  transform(Direction::FORWARD, threads, bases, scale, volume, Spectrum(spectrum));
 }
 
 void idht(int threads, Bases bases, float scale, Array spectrum, Array volume) {
   prefer_huge_pages(volume);
-  transform(Direction::INVERSE, threads, bases, scale, volume, spectrum);
+  transform(Direction::INVERSE, threads, bases, scale, volume, Spectrum(spectrum));
 }
 
 }  // namespace fastops

@@ -13,13 +13,30 @@ void attention(int threads, float scale, Array q, Array k, Array v, Array out);
 void attention_backward(int threads, float scale, Array q, Array k, Array v, Array grad_out,
                         Array grad_q, Array grad_k, Array grad_v);
 
-// The fused step of fastops/block/op.py. Sums come one for each plane, as
-// (batch, depth, channels, channels + 1): products of pairs of channels, then plain sums.
+// The fused step of fastops/block/op.py.
 void block(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre, Maybe weight,
-           Maybe bias, Maybe far, Maybe y, Maybe spectrum, Maybe sums);
+           Maybe bias, Maybe far, Maybe y, Maybe spectrum, MaybeDoubles mean,
+           MaybeDoubles covariance);
 void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre,
-                    Maybe weight, Maybe bias, Maybe far, Maybe grad_y, Maybe grad_spectrum,
-                    Maybe pull, Maybe push, Array grad_x, Maybe grad_far, Maybe sums);
+                    Maybe weight, Maybe bias, Maybe far, MaybeDoubles mean, Maybe grad_y,
+                    Maybe grad_spectrum, MaybeDoubles grad_mean, MaybeDoubles grad_covariance,
+                    Array grad_x, Maybe grad_weight, Maybe grad_bias, Maybe grad_far);
+
+// The folding of fastops/fold_norm/reference.py. `known` replaces each sample's variance within channels.
+// Returns whether terms `most_cancellation` times as large as a variance went into it.
+bool fold_norm(int threads, double eps, double most_cancellation, Doubles mean, Doubles covariance,
+               Maybe spectrum, Maybe far, Maybe weight, Maybe bias, Array gain, Array shift,
+               MaybeDoubles known, Array centre, Array new_weight, Array new_bias, Maybe new_far,
+               Doubles scale);
+void fold_norm_backward(int threads, Doubles mean, Doubles covariance, Maybe spectrum, Maybe far,
+                        Maybe weight, Maybe bias, Array gain, Doubles scale, Array grad_new_weight,
+                        Array grad_new_bias, Maybe grad_new_far, Doubles grad_mean,
+                        Doubles grad_covariance, Maybe grad_spectrum, Maybe grad_far,
+                        Maybe grad_weight, Maybe grad_bias, Array grad_gain, Array grad_shift);
+
+// With one matrix for each frequency, output = weight (*) input. Writes the `missing` one of the
+// three: the output, or the gradient of the weight or the input when `output` holds a gradient.
+void frequency_conv(int threads, Index missing, Array weight, Array input, Array output);
 
 // Convolutions of kernel and stride 2, between an image and maps of half its size. `weight` is
 // (the maps' channels, 8 * the image's channels). `addend` may be `image` itself.

@@ -8,7 +8,7 @@
 
 namespace fastops {
 
-constexpr Index CACHE_LINE = 64;
+inline constexpr Index CACHE_LINE = 64;
 
 struct NoLookahead {
   INLINE void step() {}
@@ -18,6 +18,7 @@ struct NoLookahead {
 // One run of memory.
 class Lookahead : public NoLookahead {
  public:
+  Lookahead() = default;
   Lookahead(const void* base, Index offset, Index bytes, Index steps)
       : address_(reinterpret_cast<std::uintptr_t>(base) + offset),
         pace_(std::min(CACHE_LINE, ceil_div(bytes, std::max<Index>(steps, 1)))) {}
@@ -27,9 +28,14 @@ class Lookahead : public NoLookahead {
     address_ += pace_;
   }
 
+  template <int COUNT>
+  INLINE void steps() {
+    UNROLL for (int i = 0; i < COUNT; ++i) step();
+  }
+
  private:
-  std::uintptr_t address_;
-  Index pace_;
+  std::uintptr_t address_ = reinterpret_cast<std::uintptr_t>(&CACHE_LINE);
+  Index pace_ = 0;
 };
 
 // Many short runs, too many for the processor's own prefetcher to follow.

@@ -8,9 +8,41 @@
 namespace fastops {
 namespace {
 
-Index length(PyObject* tuple) {
-  require(PyTuple_Check(tuple), "expected a tuple");
-  return PyTuple_Size(tuple);
+// An owned reference. A null one means that Python has raised.
+class Object {
+ public:
+  struct Raised {};
+
+  explicit Object(PyObject* object) : object_(object) {
+    if (!object) throw Raised{};
+  }
+  Object(const Object&) = delete;
+  ~Object() { Py_DECREF(object_); }
+  operator PyObject*() const { return object_; }
+
+ private:
+  PyObject* object_;
+};
+
+// Tensors are read through their Python attributes, so no torch header or symbol is needed.
+struct Names {
+  PyObject *data_ptr = PyUnicode_InternFromString("data_ptr"),
+           *dtype = PyUnicode_InternFromString("dtype"),
+           *is_cpu = PyUnicode_InternFromString("is_cpu"),
+           *shape = PyUnicode_InternFromString("shape"),
+           *stride = PyUnicode_InternFromString("stride");
+  Object torch{PyImport_ImportModule("torch")};
+  Object float32{PyObject_GetAttrString(torch, "float32")},
+      float64{PyObject_GetAttrString(torch, "float64")},
+      bfloat16{PyObject_GetAttrString(torch, "bfloat16")},
+      int32{PyObject_GetAttrString(torch, "int32")};
+};
+
+const Names* names;  // made on import and never freed: Python may be gone by then
+
+Index length(PyObject* sequence) {
+  require(PyTuple_Check(sequence) || PyList_Check(sequence), "expected a tuple or a list");
+  return PySequence_Size(sequence);
 }
 
 Index integer(PyObject* object) {
@@ -21,23 +53,26 @@ Index integer(PyObject* object) {
 
 void parse(PyObject* object, bool& to) { to = integer(object) != 0; }
 
+void parse(PyObject* object, Index& to) { to = integer(object); }
+
 void parse(PyObject* object, int& threads) {
   threads = int(std::clamp<Index>(integer(object), 1, 1024));
 }
 
-void parse(PyObject* object, float& to) {
-  to = float(PyFloat_AsDouble(object));
+template <class Real, class = std::enable_if_t<std::is_floating_point_v<Real>>>
+void parse(PyObject* object, Real& to) {
+  to = Real(PyFloat_AsDouble(object));
   require(!PyErr_Occurred(), "expected a number");
 }
 
-enum Element { FLOAT32, BFLOAT16, INT32 };
-
-// (address, element, shape, strides), as fastops/native.py describes a tensor.
-Index parse_tensor(PyObject* object, Array& to) {
-  require(length(object) == 4, "expected an array");
-  PyObject *shape = PyTuple_GetItem(object, 2), *strides = PyTuple_GetItem(object, 3);
+// Returns the tensor's dtype.
+Object parse_tensor(PyObject* tensor, Array& to) {
+  require(Object(PyObject_GetAttr(tensor, names->is_cpu)) == Py_True, "expected a CPU tensor");
+  const Object shape(PyObject_GetAttr(tensor, names->shape)),
+      strides(PyObject_CallMethodObjArgs(tensor, names->stride, nullptr)),
+      address(PyObject_CallMethodObjArgs(tensor, names->data_ptr, nullptr));
   require(length(shape) <= MAX_RANK && length(shape) == length(strides), "bad rank");
-  to.data = PyLong_AsVoidPtr(PyTuple_GetItem(object, 0));
+  to.data = PyLong_AsVoidPtr(address);
   require(to.data != nullptr, "the array has no memory");
   to.rank = int(length(shape));
   for (int axis = 0; axis < to.rank; ++axis) {
@@ -45,31 +80,36 @@ Index parse_tensor(PyObject* object, Array& to) {
     to.stride[axis] = integer(PyTuple_GetItem(strides, axis));
     require(to.size[axis] > 0, "the array is empty");
   }
-  return integer(PyTuple_GetItem(object, 1));
+  return Object(PyObject_GetAttr(tensor, names->dtype));
 }
 
 void parse(PyObject* object, Array& to) {
-  const Index element = parse_tensor(object, to);
-  require(element == FLOAT32 || element == BFLOAT16, "expected real numbers");
-  to.is_bfloat16 = element == BFLOAT16;
+  const Object type = parse_tensor(object, to);
+  to.is_bfloat16 = type == names->bfloat16;
+  require(to.is_bfloat16 || type == names->float32, "expected float32 or bfloat16");
 }
 
-void parse(PyObject* object, Indices& to) {
+template <class Item>
+void parse(PyObject* object, Packed<Item>& to) {
   Array array;
-  require(parse_tensor(object, array) == INT32 && array.contiguous_from(0), "expected indices");
-  to = {static_cast<const std::int32_t*>(array.data), array.rank, array.size};
+  const Object& wanted = std::is_same_v<Item, double> ? names->float64 : names->int32;
+  require(parse_tensor(object, array) == wanted && array.contiguous_from(0),
+          "expected a contiguous array of another type");
+  to = {array, static_cast<Item*>(array.data)};
+}
+
+template <class Arrays>
+void parse_each(PyObject* object, Arrays& to) {
+  require(length(object) == Index(to.size()), "wrong number of arrays");
+  for (std::size_t i = 0; i < to.size(); ++i) parse(Object(PySequence_GetItem(object, i)), to[i]);
 }
 
 void parse(PyObject* object, std::vector<Array>& to) {
   to.resize(length(object));
-  for (std::size_t i = 0; i < to.size(); ++i) parse(PyTuple_GetItem(object, i), to[i]);
+  parse_each(object, to);
 }
 
-template <std::size_t COUNT>
-void parse(PyObject* object, std::array<Array, COUNT>& to) {
-  require(length(object) == COUNT, "wrong number of arrays");
-  for (std::size_t i = 0; i < COUNT; ++i) parse(PyTuple_GetItem(object, i), to[i]);
-}
+void parse(PyObject* object, Bases& to) { parse_each(object, to); }
 
 template <class Value>
 void parse(PyObject* object, std::optional<Value>& to) {
@@ -84,21 +124,24 @@ class WithoutGil {
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
-template <class... Arguments>
-void invoke(void (*kernel)(Arguments...), PyObject* objects) {
+template <class Result, class... Arguments>
+Result invoke(Result (*kernel)(Arguments...), PyObject* objects) {
   require(length(objects) == sizeof...(Arguments), "wrong number of arguments");
   std::tuple<Arguments...> arguments;
   Index next = 0;
   std::apply([&](auto&... each) { (parse(PyTuple_GetItem(objects, next++), each), ...); },
              arguments);
   const WithoutGil released;
-  std::apply(kernel, arguments);
+  return std::apply(kernel, arguments);
 }
 
 template <auto kernel>
 PyObject* bind(PyObject*, PyObject* objects) {
   try {
-    invoke(kernel, objects);
+    if constexpr (std::is_void_v<decltype(invoke(kernel, objects))>) invoke(kernel, objects);
+    else return PyBool_FromLong(invoke(kernel, objects));
+  } catch (const Object::Raised&) {
+    return nullptr;
   } catch (const std::invalid_argument& error) {
     PyErr_SetString(PyExc_ValueError, error.what());
     return nullptr;
@@ -129,6 +172,9 @@ PyMethodDef methods[] = {
     KERNEL(attention_backward),
     KERNEL(block),
     KERNEL(block_backward),
+    KERNEL(fold_norm),
+    KERNEL(fold_norm_backward),
+    KERNEL(frequency_conv),
     KERNEL(upsample),
     KERNEL(downsample),
     KERNEL(embed),
@@ -146,4 +192,11 @@ PyModuleDef definition = {
 #define JOIN(a, b) a##b
 #define ENTRY_POINT(variant) JOIN(PyInit__cpu_, variant)
 
-PyMODINIT_FUNC ENTRY_POINT(VARIANT)() { return PyModuleDef_Init(&fastops::definition); }
+PyMODINIT_FUNC ENTRY_POINT(VARIANT)() {
+  try {
+    fastops::names = new fastops::Names;
+  } catch (const fastops::Object::Raised&) {
+    return nullptr;
+  }
+  return PyModuleDef_Init(&fastops::definition);
+}

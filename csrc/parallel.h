@@ -1,6 +1,7 @@
 // Loops over torch's OpenMP threads.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #ifdef _OPENMP
@@ -11,16 +12,26 @@
 
 namespace fastops {
 
-// Calls task(thread, i) for each i below `count`. Threads take runs of neighbours as they become
-// free, so a result must not depend on which thread ran a task. Tasks must not throw.
+// Calls task(thread, i) for each i below `count`. A thread begins with its own run of neighbours,
+// which it is likely to have in cache, and then helps with the others'. So a result must not depend
+// on which thread ran a task. Tasks must not throw.
 template <class Task>
 void parallel_for([[maybe_unused]] int threads, Index count, Task task) {
 #ifdef _OPENMP
   // One thread stays clear of OpenMP, whose pool does not survive a fork.
   if (threads > 1 && count > 1) {
-    const Index run = ceil_div(count, 16 * Index(threads));
-#pragma omp parallel for num_threads(threads) schedule(dynamic, run)
-    for (Index i = 0; i < count; ++i) task(omp_get_thread_num(), i);
+    struct alignas(64) Run {
+      std::atomic<Index> taken{0};
+    };
+    std::vector<Run> runs(threads);
+#pragma omp parallel num_threads(threads)
+    for (int thread = omp_get_thread_num(), turn = 0; turn < threads; ++turn) {
+      const int owner = (thread + turn) % threads;
+      const Index first = ceil_div(owner * count, threads);
+      const Index end = ceil_div((owner + 1) * count, threads);
+      for (Index i; (i = first + runs[owner].taken.fetch_add(1, std::memory_order_relaxed)) < end;)
+        task(thread, i);
+    }
     return;
   }
 #endif

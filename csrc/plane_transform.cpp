@@ -1,59 +1,118 @@
 #include "transform.h"
 
 namespace fastops {
+namespace {
 
-void Geometry::check_volume(const Array& volume) const {
-  require(volume.has_shape({volume.size[0], volume.size[1], depth.size, height.size, width.size}),
+constexpr Index BUNDLE_FLOATS = 4096;  // of height waves: they stay in the first cache
+constexpr Index BUNDLE_COLUMNS = 128;  // with more, the last vector's waste no longer counts
+
+Index bundle_size(Index channels, Index least_bundles, Index waves, Index width) {
+  Index most = std::min(BUNDLE_FLOATS / padded(width), BUNDLE_COLUMNS) / waves;
+  most = std::max<Index>(1, std::min(most, channels / least_bundles));
+  while (channels % most) --most;
+  return most;
+}
+
+}  // namespace
+
+Geometry::Geometry(const Bases& bases, const Array& volume, bool interleaved, Index least_bundles)
+    : depth(bases[0]), height(bases[1]), width(bases[2]), interleaved(interleaved) {
+  const Index channels = volume.size[1];
+  require(volume.has_shape({volume.size[0], channels, depth.size, height.size, width.size}),
           "the volume does not match the bases");
+  bundle = interleaved ? channels : bundle_size(channels, least_bundles, height.waves, width.size);
+  bundles = channels / bundle;
+  sheet_row = padded(bundle * height.waves);
+  sheet_size = width.waves * sheet_row;
+  bundle_sheets = depth.size * sheet_size;
 }
 
 // Padding lanes are zeroed once: stale denormals there would slow the arithmetic down.
 PlaneTransform::PlaneTransform(const Geometry& g)
-    : g_(g), columns_(std::max<Index>(g.width.size, LANES)), row_(padded(columns_)),
+    : g_(g), planes_(g.interleaved ? 1 : g.bundle), items_(g.width.size * g.bundle / planes_),
+      columns_(std::max<Index>(items_, LANES)), row_(padded(columns_)),
       folded_(Scratch::zeros(std::max(g.height.scratch_size(), g.width.scratch_size()))),
-      by_height_(Scratch::zeros(g.sheet_row * row_)), by_width_(Scratch::zeros(row_ * g.sheet_row)),
-      staged_(g.height.size * row_) {
-  if (g.width.size < LANES) std::fill_n(&staged_[0], g.height.size * row_, 0.f);
+      by_height_(Scratch::zeros(padded(planes_ * g.height.waves) * row_)),
+      by_width_(Scratch::zeros(padded(g.width.size) * g.sheet_row)), staged_(g.height.size * row_) {
+  if (items_ < LANES) std::fill_n(&staged_[0], g.height.size * row_, 0.f);
 }
 
-bool PlaneTransform::usable_in_place(const Array& volume) const {
-  return !volume.is_bfloat16 && volume.stride[4] == 1 && g_.width.size >= LANES;
+// The plane itself if the height pass can use it where it lies, or else its stand-in.
+Rows PlaneTransform::rows(Planes planes, Index plane) const {
+  const Array& volume = planes.volume;
+  if (volume.is_bfloat16 || items_ < LANES || !(g_.interleaved || volume.stride[4] == 1))
+    return {staged_, row_};
+  return {volume.floats() + planes.offset + plane * volume.stride[1], volume.stride[3]};
 }
 
-static Lookahead plane_lookahead(const Array& volume, Index offset, Index steps) {
-  const Index items = volume.contiguous_from(3) ? volume.size[3] * volume.size[4] : 0;
-  return {volume.data, offset * volume.item_bytes(), items * volume.item_bytes(), steps};
+// visit(a row of the plane, its step, the stand-in's row)
+template <class Visit>
+INLINE void PlaneTransform::each_row(Planes planes, Index plane, Visit visit) {
+  const Array& volume = planes.volume;
+  const Index step = g_.interleaved ? 1 : volume.stride[4], row = volume.stride[3];
+  volume.typed(planes.offset + plane * volume.stride[1], [&](auto* start) INLINED {
+    float* staged = staged_;
+    for (Index h = g_.height.size; h > 0; --h, start += row, staged += row_)
+      visit(start, step, staged);
+  });
 }
 
-void PlaneTransform::analyse(const Array& volume, Index offset, Index next, float* sheet) {
-  Rows plane{staged_, row_};
-  if (usable_in_place(volume)) plane = {volume.floats() + offset, volume.stride[3]};
-  else
-    volume.typed(offset, [&](auto* start) {
-      for (Index h = 0; h < g_.height.size; ++h)
-        copy_run(start + h * volume.stride[3], volume.stride[4], plane[h], 1, g_.width.size);
-    });
-  const Index steps = g_.height.analysis_steps(columns_) + g_.width.analysis_steps(g_.sheet_row);
-  Lookahead ahead = plane_lookahead(volume, offset + next, steps);
-  g_.height.analyse(plane, {by_height_, row_}, columns_, folded_, ahead);
-  transpose(by_height_, row_, by_width_, g_.sheet_row, g_.height.waves, g_.width.size);
-  g_.width.analyse({by_width_, g_.sheet_row}, {sheet, g_.sheet_row}, g_.sheet_row, folded_, ahead);
+Lookahead PlaneTransform::fetch(Planes planes, Index plane, Index steps) const {
+  const Array& volume = planes.volume;
+  if (volume.stride[3] != items_) return {};
+  const Index start = planes.offset + plane * volume.stride[1], bytes = volume.item_bytes();
+  return {volume.data, start * bytes, g_.height.size * items_ * bytes, steps};
 }
 
-void PlaneTransform::synthesise(float* sheet, const Array& volume, Index offset, Index next) {
-  const bool in_place = usable_in_place(volume);
-  const Rows plane =
-      in_place ? Rows{volume.floats() + offset, volume.stride[3]} : Rows{staged_, row_};
-  const Index steps = g_.height.synthesis_steps(columns_) + g_.width.synthesis_steps(g_.sheet_row);
-  Lookahead ahead = plane_lookahead(volume, offset + next, steps);
-  g_.width.synthesise({sheet, g_.sheet_row}, {by_width_, g_.sheet_row}, g_.sheet_row, ahead);
-  transpose(by_width_, g_.sheet_row, by_height_, row_, g_.width.size, g_.height.waves);
-  g_.height.synthesise({by_height_, row_}, plane, columns_, ahead);
-  if (!in_place)
-    volume.typed(offset, [&](auto* start) {
-      for (Index h = 0; h < g_.height.size; ++h)
-        copy_run(plane[h], 1, start + h * volume.stride[3], volume.stride[4], g_.width.size);
-    });
+// visit(a voxel's channels among the height waves, the same among the width's samples)
+template <class Visit>
+INLINE void PlaneTransform::each_interleaved_run(Visit visit) {
+  const Index channels = g_.bundle;
+  for (Index wave = 0; wave < g_.height.waves; ++wave)
+    for (Index w = 0; w < g_.width.size; ++w)
+      visit(by_height_ + wave * row_ + w * channels, by_width_ + w * g_.sheet_row + wave * channels,
+            channels);
+}
+
+void PlaneTransform::analyse(Planes from, float* sheet, Planes upcoming) {
+  const Index waves = g_.height.waves, items = items_, sheet_row = g_.sheet_row;
+  const Index steps =
+      g_.height.analysis_steps(columns_) + (planes_ > 1 ? 0 : g_.width.analysis_steps(sheet_row));
+  Lookahead ahead;
+  for (Index i = 0; i < planes_; ++i) {
+    const Rows plane = rows(from, i);
+    if (plane.data == staged_)
+      each_row(from, i, [items](auto* row, Index step, float* staged) INLINED {
+        copy_run(row, step, staged, 1, items);
+      });
+    ahead = fetch(upcoming, i, steps);
+    g_.height.analyse(plane, {by_height_ + i * waves * row_, row_}, columns_, folded_, ahead);
+  }
+  if (planes_ > 1) ahead = {};
+  if (g_.interleaved)
+    each_interleaved_run([](float* a, float* b, Index count) { copy_run(a, 1, b, 1, count); });
+  else transpose(by_height_, row_, by_width_, sheet_row, planes_ * waves, g_.width.size);
+  g_.width.analyse({by_width_, sheet_row}, {sheet, sheet_row}, sheet_row, folded_, ahead);
+}
+
+void PlaneTransform::synthesise(float* sheet, Planes to, Planes upcoming) {
+  const Index waves = g_.height.waves, items = items_, sheet_row = g_.sheet_row;
+  const Index steps =
+      g_.height.synthesis_steps(columns_) + (planes_ > 1 ? 0 : g_.width.synthesis_steps(sheet_row));
+  Lookahead ahead = planes_ > 1 ? Lookahead{} : fetch(upcoming, 0, steps);
+  g_.width.synthesise({sheet, sheet_row}, {by_width_, sheet_row}, sheet_row, ahead);
+  if (g_.interleaved)
+    each_interleaved_run([](float* a, float* b, Index count) { copy_run(b, 1, a, 1, count); });
+  else transpose(by_width_, sheet_row, by_height_, row_, g_.width.size, planes_ * waves);
+  for (Index i = 0; i < planes_; ++i) {
+    const Rows plane = rows(to, i);
+    if (planes_ > 1) ahead = fetch(upcoming, i, steps);
+    g_.height.synthesise({by_height_ + i * waves * row_, row_}, plane, columns_, ahead);
+    if (plane.data == staged_)
+      each_row(to, i, [items](auto* row, Index step, float* staged) INLINED {
+        copy_run(staged, 1, row, step, items);
+      });
+  }
 }
 
 }  // namespace fastops

@@ -11,7 +11,7 @@
 
 #define INLINE inline __attribute__((always_inline))
 #define INLINED __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 32")
 
 namespace fastops {
 
@@ -146,6 +146,12 @@ template <class Item>
 INLINE void store(Item* to, Vec x, Whole) { store(to, x); }
 INLINE Vec keep(Vec x, Whole) { return x; }
 
+constexpr float LANE_NUMBERS[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+INLINE auto first_lanes(int lanes) { return load(LANE_NUMBERS) < float(lanes); }
+
+// Zeroes the lanes beyond the first `lanes`.
+INLINE Vec keep(Vec x, int lanes) { return first_lanes(lanes) ? x : Vec{}; }
+
 template <class Item>
 INLINE Vec load(const Item* from, int lanes) {
   Item some[LANES] = {};
@@ -162,10 +168,44 @@ INLINE void store(Item* to, Vec x, int lanes) {
     if (i < lanes) to[i] = some[i];
 }
 
-// Zeroes the lanes beyond the first `lanes`.
-INLINE Vec keep(Vec x, int lanes) {
-  constexpr float NUMBERS[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return load(NUMBERS) < float(lanes) ? x : Vec{};
+#if defined(__AVX512F__)
+INLINE __mmask16 mask(int lanes) { return (1u << lanes) - 1; }
+INLINE Vec load(const float* from, int lanes) { return _mm512_maskz_loadu_ps(mask(lanes), from); }
+INLINE void store(float* to, Vec x, int lanes) { _mm512_mask_storeu_ps(to, mask(lanes), x); }
+#elif defined(__AVX2__) && !defined(FASTOPS_WIDE)
+INLINE Vec load(const float* from, int lanes) {
+  return _mm256_maskload_ps(from, __m256i(first_lanes(lanes)));
+}
+#endif
+
+// Lane i of the result is the sum of the lanes of x[i].
+INLINE Vec lane_sums(const Vec* x) {
+#if defined(__AVX512F__)
+  const __m512i even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+  const __m512i odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
+  const auto two = [=](Vec a, Vec b) INLINED -> Vec {
+    return _mm512_permutex2var_ps(a, even, b) + _mm512_permutex2var_ps(a, odd, b);
+  };
+  const auto four = [=](int i) INLINED { return two(two(x[i], x[i + 1]), two(x[i + 2], x[i + 3])); };
+  return two(two(four(0), four(4)), two(four(8), four(12)));
+#elif defined(__AVX2__) && !defined(FASTOPS_WIDE)
+  const auto four = [=](int i) INLINED {
+    return _mm256_hadd_ps(_mm256_hadd_ps(x[i], x[i + 1]), _mm256_hadd_ps(x[i + 2], x[i + 3]));
+  };
+  const Vec a = four(0), b = four(4);
+  return _mm256_permute2f128_ps(a, b, 0x20) + _mm256_permute2f128_ps(a, b, 0x31);
+#else
+  Vec sums{};
+  for (int i = 0; i < LANES; ++i)
+    for (int lane = 0; lane < LANES; ++lane) sums[i] += x[i][lane];
+  return sums;
+#endif
+}
+
+INLINE float lane_sum(Vec x) {
+  float sum = 0;
+  UNROLL for (int lane = 0; lane < LANES; ++lane) sum += x[lane];
+  return sum;
 }
 
 // Into the second cache. It never faults, whatever the address.

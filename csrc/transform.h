@@ -2,11 +2,13 @@
 //
 //   volume  <-- PlaneTransform -->  sheets  <-- DepthTransform -->  spectrum
 //
-// A sheet holds one (height, width) plane's amplitudes, as (width waves, padded height waves).
+// Neighbouring channels travel as a bundle, so that small planes still fill whole vectors. A sheet
+// holds a bundle's amplitudes at one depth, as (width waves, channels and height waves).
 #pragma once
 
 #include "axis.h"
 #include "parallel.h"
+#include "spectrum.h"
 
 namespace fastops {
 
@@ -14,64 +16,81 @@ constexpr Index SHEET_BUDGET = 1 << 20;  // floats: the sheets in flight should 
 
 struct Geometry {
   Axis depth, height, width;
-  Index sheet_row, sheet_size, volume_sheets;  // in floats
+  bool interleaved;  // channels-last: a row of the volume holds all channels, and they are one bundle
+  Index bundle, bundles;  // channels in one, and how many a sample has
+  Index sheet_row, sheet_size, bundle_sheets;  // in floats
 
-  explicit Geometry(const Bases& bases)
-      : depth(bases[0]), height(bases[1]), width(bases[2]), sheet_row(padded(height.waves)),
-        sheet_size(width.waves * sheet_row), volume_sheets(depth.size * sheet_size) {}
+  // `volume` is (batch, channels, depth, height, width). A sample gets at least `least_bundles`
+  // where its channels allow.
+  Geometry(const Bases& bases, const Array& volume, bool interleaved, Index least_bundles = 1);
 
-  // (batch, channels, depth, height, width)
-  void check_volume(const Array& volume) const;
-  // (batch, channels, then for each axis: groups, frequencies in a group)
-  void check_spectrum(const Array& spectrum, const Array& volume) const;
+  void check_spectrum(const Spectrum& spectrum, const Array& volume) const;
+
+  // Where a sheet's row has a channel's height wave.
+  Index column(Index channel, Index wave) const {
+    return interleaved ? wave * bundle + channel : channel * height.waves + wave;
+  }
 };
 
-// One thread's transform of planes.
+// A bundle's planes at one depth of a volume, which may have any strides and element type.
+struct Planes {
+  const Array& volume;
+  Index offset;
+};
+
+// One thread's transform of planes. The `upcoming` ones are fetched meanwhile.
 class PlaneTransform {
  public:
   explicit PlaneTransform(const Geometry&);
 
-  // On the plane at `offset` of a volume with any strides and element type. The plane that lies
-  // `next` elements further on is fetched meanwhile.
-  void analyse(const Array& volume, Index offset, Index next, float* sheet);
-  void synthesise(float* sheet, const Array& volume, Index offset, Index next);
+  void analyse(Planes from, float* sheet, Planes upcoming);
+  void synthesise(float* sheet, Planes to, Planes upcoming);
 
  private:
-  bool usable_in_place(const Array& volume) const;
+  template <class Visit>
+  void each_row(Planes, Index plane, Visit);
+  Rows rows(Planes, Index plane) const;
+  Lookahead fetch(Planes, Index plane, Index steps) const;
+  template <class Visit>
+  void each_interleaved_run(Visit);
 
   const Geometry& g_;
-  Index columns_, row_;
+  Index planes_, items_, columns_, row_;  // the height pass's planes, and their rows' lengths
   Scratch folded_, by_height_, by_width_, staged_;
 };
 
-// Joins the sheets of whole volumes into spectra, or splits spectra into sheets. Volumes are
-// numbered batch * channels + channel, and `sheets` holds `count` of them from `first` on.
+// Joins the sheets of whole bundles into spectra, or splits spectra into sheets. Bundles are
+// numbered through the batch, and `sheets` holds `count` of them from `first` on.
 class DepthTransform {
  public:
-  DepthTransform(const Geometry&, const Array& spectrum, Index most_volumes, int threads);
+  DepthTransform(const Geometry&, const Spectrum& spectrum, Index most_bundles, int threads);
 
   void analyse(float* sheets, Index first, Index count, float scale);
   void synthesise(float* sheets, Index first, Index count, float scale);
 
  private:
-  // Where the cosine and sine of one frequency lie among the amplitudes, and its positive and
-  // negative in the spectrum. Frequency 0 has no sine and no negative; frequency k no positive.
-  struct Pair {
-    Index wave[2], sign[2];
+  struct Workspace {
+    Scratch folded;
+    // For one depth frequency d, a row of cas(d + w) and one of cas(-d + w) for each w in -k .. k.
+    Scratch cas;
+    explicit Workspace(const Geometry&);
   };
 
-  std::vector<Pair> pairs(const Axis&, Index wave_stride, int dimension) const;
   template <class Visit>
   void each_strip(float* sheets, Index count, Visit);
   template <class Visit>
-  void each_frequency(Index first, Index count, Visit);
+  void each_depth_frequency(Index first, Index count, Visit);
+  template <class Visit>
+  void each_quadruple(float* amplitudes, float* cas, Index f, Visit) const;
+  template <class Visit>
+  void each_height_pair(float* values, float* cas, Index f, Visit) const;
 
   const Geometry& g_;
-  const Array& spectrum_;
+  Spectrum spectrum_;
   int threads_;
-  Scratch amplitudes_;  // (volumes, depth waves, sheet)
-  std::vector<Scratch> folded_;
-  std::vector<Pair> depth_, height_, width_;
+  Scratch amplitudes_;  // (bundles, depth waves, sheet)
+  std::vector<Workspace> workspaces_;
+  std::array<std::vector<Index>, 3> places_;  // in the spectrum, of the frequencies -k .. k-1
 };
 
 }  // namespace fastops

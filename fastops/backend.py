@@ -44,19 +44,26 @@ def use_backend(name: str) -> Iterator[None]:
 
 def choose(tensor: Tensor) -> str:
     """The backend for a call on this tensor. torch.compile traces through this."""
-    device, double = tensor.device, tensor.dtype == torch.float64
+    double = tensor.dtype == torch.float64
     if (forced := _forced.name) is not None:
-        if obstacle := _obstacle(forced, device, double):
+        if obstacle := _obstacle(forced, tensor, double):
             raise RuntimeError(f"the {forced!r} backend cannot run: {obstacle}")
         return forced
-    name = {"cpu": "cpu", "cuda": "triton"}.get(device.type)
-    if name is None or double or torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
+    name = "cpu" if tensor.is_cpu else "triton" if tensor.is_cuda else None
+    if name is None or double or torch.jit.is_tracing():
         return "reference"
-    if obstacle := _obstacle(name, device, double):
+    if torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export():
+        return "reference"
+    if obstacle := _obstacle(name, tensor, double):
         if not torch.compiler.is_compiling():
             _warn_once(f"fastops is running its slower PyTorch path: {obstacle}")
         return "reference"
     return name
+
+
+def needs_checks(backend: str) -> bool:
+    """Whether an operator must check its operands. The C++ checks its own, in far less time."""
+    return backend != "cpu"
 
 
 @cache
@@ -64,14 +71,14 @@ def _warn_once(message: str) -> None:
     warnings.warn(message, stacklevel=2)
 
 
-def _obstacle(name: str, device: torch.device, double: bool) -> str | None:
+def _obstacle(name: str, tensor: Tensor, double: bool) -> str | None:
     if name == "reference":
         return None
     if double:
         return "only the 'reference' backend takes float64; convert the input with .float()"
     if name == "cpu":
-        if device.type != "cpu":
-            return f"the input is on {device}; move it with .cpu()"
+        if not tensor.is_cpu:
+            return f"the input is on {tensor.device}; move it with .cpu()"
         if not native.VARIANTS:
             return "the C++ kernels were not built; install g++ or clang++, then reinstall fastops"
         return None
@@ -79,9 +86,9 @@ def _obstacle(name: str, device: torch.device, double: bool) -> str | None:
         return "Triton is not installed; it comes with CUDA builds of torch on Linux"
     if os.environ.get("TRITON_INTERPRET") == "1":
         return None
-    if device.type != "cuda":
-        return f"the input is on {device}; move it with .cuda(), or set TRITON_INTERPRET=1"
-    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+    if not tensor.is_cuda:
+        return f"the input is on {tensor.device}; move it with .cuda(), or set TRITON_INTERPRET=1"
+    if torch.version.hip or torch.cuda.get_device_capability(tensor.device) < (8, 0):
         return "the Triton kernels need an NVIDIA card of compute capability 8.0 or later"
     return None
 

@@ -31,15 +31,17 @@ def check_floating(name: str, tensor: Tensor) -> None:
 
 
 def check_same_device(**tensors: Tensor) -> None:
-    first = next(iter(tensors.values()))
-    if any(tensor.device != first.device for tensor in tensors.values()):
-        places = ", ".join(f"{name} on {tensor.device}" for name, tensor in tensors.items())
-        raise ValueError(f"found {places}; move them to one device with .to(device)")
+    first, *others = tensors.values()
+    for other in others:
+        if other.device != first.device:
+            places = ", ".join(f"{name} on {tensor.device}" for name, tensor in tensors.items())
+            raise ValueError(f"found {places}; move them to one device with .to(device)")
 
 
 def check_lengths(what: str, lengths: Sequence[int]) -> None:
-    if any(length > LONGEST_AXIS for length in lengths):
-        raise ValueError(f"{what} may be at most {LONGEST_AXIS:,}, not {tuple(lengths)}")
+    for length in lengths:
+        if length > LONGEST_AXIS:
+            raise ValueError(f"{what} may be at most {LONGEST_AXIS:,}, not {tuple(lengths)}")
 
 
 def _is_count(value: object) -> bool:
@@ -55,6 +57,10 @@ def check_positive(**counts: int) -> None:
 def triple(name: str, value: int | Sequence[int]) -> Triple:
     """One positive integer for each axis; a single one serves all three."""
     values = tuple(value) if hasattr(value, "__len__") else (value,) * 3  # type: ignore[arg-type]
+    if len(values) == 3:  # the usual case, at a tenth of the cost
+        d, h, w = values
+        if type(d) is type(h) is type(w) is int and d > 0 and h > 0 and w > 0:
+            return d, h, w
     if len(values) != 3 or not all(_is_count(each) and each >= 1 for each in values):
         raise ValueError(f"{name} must be a positive integer or three of them, not {value!r}")
     d, h, w = (each if isinstance(each, (int, torch.SymInt)) else int(each) for each in values)

@@ -1,8 +1,6 @@
 """Loads the C++ kernels for this processor and hands tensors to them."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -12,9 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .precision import cast
-
-_ELEMENTS = {torch.float32: 0, torch.bfloat16: 1, torch.int32: 2}
+_STORABLE = torch.float32, torch.bfloat16  # the types in which the kernels read and write volumes
 
 
 def _usable_variants() -> tuple[str, ...]:
@@ -41,9 +37,9 @@ def _kernels(name: str) -> ModuleType:
     return import_module(f"fastops._cpu_{name}")
 
 
-def run(kernel: str, *arguments: Any) -> None:
+def run(kernel: str, *arguments: Any) -> Any:
     """Call a kernel of csrc/kernels.h on torch's threads."""
-    getattr(_kernels(variant()), kernel)(torch.get_num_threads(), *map(_describe, arguments))
+    return getattr(_kernels(variant()), kernel)(torch.get_num_threads(), *arguments)
 
 
 def gains_from_bfloat16() -> bool:
@@ -51,34 +47,23 @@ def gains_from_bfloat16() -> bool:
     return variant() == "avx512"
 
 
-def storable(dtype: torch.dtype) -> torch.dtype:
-    """The type in which the kernels read or write a volume of `dtype`."""
-    return dtype if dtype == torch.bfloat16 else torch.float32
-
-
 def readable(volume: Tensor) -> Tensor:
-    return cast(volume, storable(volume.dtype))
+    return volume if volume.dtype in _STORABLE else volume.float()
 
 
-@contextmanager
-def writable(*volumes: Tensor | None) -> Iterator[list[Tensor | None]]:
-    """The volumes themselves, or stand-ins of a storable type that are copied back."""
-    stand_ins = {
-        i: torch.empty_like(volume, dtype=torch.float32)
-        for i, volume in enumerate(volumes)
-        if volume is not None and volume.dtype != storable(volume.dtype)
-    }
-    yield [stand_ins.get(i, volume) for i, volume in enumerate(volumes)]
-    for i, volume in enumerate(volumes):
-        if volume is not None and i in stand_ins:
-            volume.copy_(stand_ins[i])
+class writable:
+    """Gives the volumes themselves, or stand-ins of a storable type that are copied back."""
 
+    def __init__(self, *volumes: Tensor | None) -> None:
+        self.volumes, self.stand_ins = list(volumes), []
+        for i, volume in enumerate(volumes):
+            if volume is not None and volume.dtype not in _STORABLE:
+                self.volumes[i] = stand_in = torch.empty_like(volume, dtype=torch.float32)
+                self.stand_ins.append((volume, stand_in))
 
-def _describe(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return tuple(map(_describe, value))
-    if not isinstance(value, Tensor):
-        return value
-    if not value.is_cpu or value.dtype not in _ELEMENTS:
-        raise TypeError(f"the C++ kernels cannot take {value.dtype} on {value.device}")
-    return value.data_ptr(), _ELEMENTS[value.dtype], value.shape, value.stride()
+    def __enter__(self) -> list[Tensor | None]:
+        return self.volumes
+
+    def __exit__(self, error: object, *details: object) -> None:
+        for volume, stand_in in () if error else self.stand_ins:
+            volume.copy_(stand_in)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The type that autocast asks for on this tensor's device, if it is on."""
-    device = tensor.device.type
+    device = "cpu" if tensor.is_cpu else tensor.device.type  # the latter is slow
     if device == "meta" or not torch.is_autocast_enabled(device):
         return None
     return torch.get_autocast_dtype(device)

@@ -3,10 +3,12 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from enum import Enum, auto
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch._C import _has_storage
 
 from .batching import Rule, one_by_one
 
@@ -62,11 +64,14 @@ def may_overwrite() -> bool:
     )
 
 
-def _needs_no_dispatch(arguments: Sequence[Any]) -> bool:
-    """Whether the kernel can be called directly: no gradient, mode, transform or special tensor.
+class _Route(Enum):
+    KERNEL = auto()  # nothing is watching
+    AUTOGRAD = auto()  # only plain autograd is
+    DISPATCHER = auto()  # a mode, a transform or a special tensor is involved
 
-    Autograd and the dispatcher cost as much as a whole kernel on a small input.
-    """
+
+def _route(arguments: Sequence[Any]) -> _Route:
+    """Autograd and the dispatcher each cost as much as a whole kernel on a small input."""
     if (
         torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
@@ -74,16 +79,16 @@ def _needs_no_dispatch(arguments: Sequence[Any]) -> bool:
         or _in_forward_mode()
         or torch.autograd._profiler_enabled()
     ):
-        return False
-    tracks = torch.is_grad_enabled()
-    return all(
-        type(each) in (Tensor, torch.nn.Parameter)
-        and not (tracks and each.requires_grad)
-        and not (each.is_meta or each.is_neg() or each._is_zerotensor())
-        and torch._C._has_storage(each)
-        for each in arguments
-        if isinstance(each, Tensor)
-    )
+        return _Route.DISPATCHER
+    tracked = False
+    for each in arguments:
+        if (kind := type(each)) is Tensor or kind is nn.Parameter:
+            if each.is_meta or each.is_neg() or each._is_zerotensor() or not _has_storage(each):
+                return _Route.DISPATCHER
+            tracked = tracked or each.requires_grad
+        elif issubclass(kind, Tensor):
+            return _Route.DISPATCHER
+    return _Route.AUTOGRAD if tracked and torch.is_grad_enabled() else _Route.KERNEL
 
 
 def define(
@@ -137,7 +142,9 @@ def register(
     def forward(*arguments: Any) -> Any:
         token = _within_function.set(True)
         try:
-            output = (kernel if _needs_no_dispatch(arguments) else operator)(*gathered(arguments))
+            output = (kernel if _route(arguments) is _Route.KERNEL else operator)(
+                *gathered(arguments)
+            )
         finally:
             _within_function.reset(token)
         return tuple(output) if isinstance(output, list) else output
@@ -145,24 +152,27 @@ def register(
     def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         setup_context(ctx, gathered(inputs), output)
 
-    # Function.apply asks for the signature on every call.
-    forward.__signature__ = inspect.signature(forward)  # type: ignore[attr-defined]
-    members: dict[str, Callable[..., Any]] = {
-        "forward": forward,
-        "setup_context": save,
-        "backward": lambda ctx, *gradients: spread(backward(ctx, *gradients)),
-        "jvp": _no_tangent,
-    }
-    function: Any = type(
-        kernel.__name__.lstrip("_"),
-        (torch.autograd.Function,),
-        {"generate_vmap_rule": True} | {key: staticmethod(each) for key, each in members.items()},
-    )
+    def forward_and_save(ctx: Any, *arguments: Any) -> Any:
+        output = kernel(*(inputs := gathered(arguments)))
+        setup_context(ctx, inputs, output)
+        return tuple(output) if isinstance(output, list) else output
+
+    def function(**members: Callable[..., Any]) -> Any:
+        members["backward"] = lambda ctx, *gradients: spread(backward(ctx, *gradients))
+        methods = {key: staticmethod(each) for key, each in members.items()}
+        name, rule = kernel.__name__.lstrip("_"), {"generate_vmap_rule": True}
+        return type(name, (torch.autograd.Function,), rule | methods)
+
+    # torch.func needs a separate setup_context, with which every call is bound to a signature.
+    general = function(forward=forward, setup_context=save, jvp=_no_tangent)
+    plain = function(forward=forward_and_save)
 
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_compiling():  # the compiler differentiates the operator itself
             return operator(*arguments)
         flat = spread(arguments)
-        return kernel(*arguments) if _needs_no_dispatch(flat) else function.apply(*flat)
+        if (route := _route(flat)) is _Route.KERNEL:
+            return kernel(*arguments)
+        return (plain if route is _Route.AUTOGRAD else general).apply(*flat)
 
     return call

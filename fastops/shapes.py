@@ -25,6 +25,10 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
     return x[(None,) * (rank - x.ndim)] if x.ndim < rank else x.flatten(0, -rank)
 
 
+def contiguous(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()
+
+
 def with_whole_planes(volume: Tensor) -> Tensor:
     """The volume, or a copy, with each (height, width) plane in one run of memory."""
     return volume if volume.stride()[-2:] == (volume.shape[-1], 1) else volume.contiguous()

@@ -8,7 +8,6 @@ from hypothesis import HealthCheck, settings
 
 import fastops
 from fastops import native
-from fastops.block import module as block_module
 
 GPU = torch.cuda.is_available()
 if not GPU:
@@ -45,11 +44,6 @@ def seeded_and_poisoned():
     torch.use_deterministic_algorithms(True, warn_only=True)
     yield
     torch.use_deterministic_algorithms(False)
-
-
-@pytest.fixture(autouse=True)
-def fused_at_any_size(monkeypatch):
-    monkeypatch.setattr(block_module, "CPU_SMALLEST_FUSED", 0)
 
 
 def _enter(request, monkeypatch):

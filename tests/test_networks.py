@@ -62,11 +62,6 @@ def test_recomputed_stem_under_autocast_twice_and_after_a_change(build, monkeypa
         sums[1].backward()
 
 
-def test_small_images_run_unfused_around_the_transforms(build, monkeypatch):
-    monkeypatch.setattr(fastops.block.module, "CPU_SMALLEST_FUSED", 2**20)
-    check(build(), torch.randn(2, 2, *SHAPE))
-
-
 def test_raw_intensities_on_a_constant_background(backend, build):
     image = torch.zeros(1, 2, *SHAPE, device=backend.device)
     image[:, :, 1:, 3:6, 4:9] = 3000 + 500 * backend.randn(1, 2, 2, 3, 5)

@@ -7,8 +7,6 @@ import torch
 from torch._dynamo import config
 from torch.export import Dim
 
-from fastops.block import module as block_module
-
 from .compare import assert_close
 from .subjects import NETWORKS, OPS, assert_all_close, build, results
 
@@ -19,8 +17,7 @@ def free_sizes(x, others):
 
 
 @pytest.fixture(autouse=True)
-def sizes_on_both_sides_of_the_thresholds(fused_at_any_size, monkeypatch):
-    monkeypatch.setattr(block_module, "CPU_SMALLEST_FUSED", 2000)
+def sizes_on_both_sides_of_the_thresholds(monkeypatch):
     monkeypatch.setattr("fastops.models.surface.linear.PREFER_ONEDNN", True)
 
 

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from ..checks import Triple, check_positive, triple
 from ..hartley.layout import check_group
-from ..hartley.module import Device, SpectralLayer, glorot_
+from ..hartley.module import SpectralLayer
+from ..parameters import Device, glorot_
 from .op import selu_attention
 
 

@@ -1,45 +1,38 @@
-"""Launches the C++ step. Sums come back in parts: (batch, parts, channels, channels + 1)."""
+"""Launches the C++ step."""
+
+from collections.abc import Sequence
 
 from torch import Tensor
 
 from .. import native
-from .statistics import Affine
+from ..shapes import contiguous
+from ..summary import Affine
 
 
 def step(
     x: Tensor,
     affine: Affine,
     skip: bool,
-    bases: list[Tensor] | None,
+    bases: Sequence[Tensor] | None,
     y: Tensor | None,
-    spectrum: Tensor | None,
-    moments: bool,
-) -> Tensor | None:
-    sums = _empty_sums(x, affine) if moments else None
+    summary: Sequence[Tensor | None],
+) -> None:
     with native.writable(y) as (written,):
-        native.run("block", bases, skip, native.readable(x), *affine, written, spectrum, sums)
-    return sums
+        native.run("block", bases, skip, native.readable(x), *affine, written, *summary)
 
 
 def step_backward(
     x: Tensor,
     affine: Affine,
     skip: bool,
-    bases: list[Tensor] | None,
+    bases: Sequence[Tensor] | None,
+    mean: Tensor | None,
     grad_y: Tensor | None,
-    grad_summary: Affine,
+    grad_summary: Sequence[Tensor | None],
     grad_x: Tensor,
-    grad_far: Tensor | None,
-) -> Tensor | None:
-    sums = None if affine.weight is None else _empty_sums(x, affine)
-    _, pull, push, grad_spectrum = grad_summary
-    incoming = None if grad_y is None else native.readable(grad_y), grad_spectrum, pull, push
+    grad_affine: Sequence[Tensor | None],
+) -> None:
+    inputs = bases, skip, native.readable(x), *affine, contiguous(mean)
+    incoming = None if grad_y is None else native.readable(grad_y), *map(contiguous, grad_summary)
     with native.writable(grad_x) as (written,):
-        inputs = bases, skip, native.readable(x), *affine
-        native.run("block_backward", *inputs, *incoming, written, grad_far, sums)
-    return sums
-
-
-def _empty_sums(x: Tensor, affine: Affine) -> Tensor:
-    batch, channels, depth = x.shape[:3]
-    return affine.centre.new_empty((batch, depth, channels, channels + 1))
+        native.run("block_backward", *inputs, *incoming, written, *grad_affine)

@@ -1,6 +1,7 @@
-"""Launches the Triton step. Sums come back in parts: (batch, parts, channels, channels + 1)."""
+"""Launches the Triton step, whose sums come in parts: (batch, parts, channels, channels + 1)."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,12 +9,13 @@ from torch import Tensor
 from triton import cdiv
 
 from ..hartley.gpu import join_sheets, split_into_sheets
+from ..hartley.layout import cells
 from ..precision import without_autocast
+from ..summary import Affine
 from ..tiles import block_size, dot_precision, launch
 from . import gpu_kernels as kernels
-from .statistics import Affine
 
-Bases = list[Tensor] | None
+Bases = Sequence[Tensor] | None
 ROWS = 8
 # Voxels in a tile, and warps for 16 channels: the largest shares that spill no register.
 FORWARD, BACKWARD = (32, 2), (16, 4)
@@ -25,14 +27,18 @@ def step(
     skip: bool,
     bases: Bases,
     y: Tensor | None,
-    spectrum: Tensor | None,
-    moments: bool,
-) -> Tensor | None:
-    rows, sums = _empty_rows(x, spectrum, bases), _empty_sums(x) if moments else None
-    inputs = *affine[:3], _to_rows(affine.far, bases, 1.0)
+    summary: Sequence[Tensor | None],
+) -> None:
+    spectrum, mean, covariance = summary
+    rows, sums = _empty_rows(x, spectrum, bases), None if mean is None else _empty_sums(x)
+    inputs, voxels = (*affine[:3], _to_rows(affine.far, bases, 1.0)), math.prod(x.shape[2:])
     _launch(kernels.step_rows, x, bases, skip, *inputs, _volume(y), rows, sums)
-    _from_rows(rows, spectrum, bases, 1 / math.prod(x.shape[2:]))
-    return sums
+    _from_rows(rows, spectrum, bases, 1 / voxels)
+    if sums is not None:
+        averages = sums.sum(1, dtype=torch.float64) / voxels
+        shift = averages[:, :, -1:]
+        torch.baddbmm(averages[:, :, :-1], shift, shift.mT, alpha=-1, out=covariance)
+        torch.add(shift[:, :, 0], affine.centre, alpha=int(skip), out=mean)
 
 
 def step_backward(
@@ -40,19 +46,31 @@ def step_backward(
     affine: Affine,
     skip: bool,
     bases: Bases,
+    mean: Tensor | None,
     grad_y: Tensor | None,
-    grad_summary: Affine,
+    grad_summary: Sequence[Any],
     grad_x: Tensor,
-    grad_far: Tensor | None,
-) -> Tensor | None:
+    grad_affine: Sequence[Any],
+) -> None:
+    grad_spectrum, grad_mean, grad_covariance = grad_summary
+    grad_weight, grad_bias, grad_far = grad_affine
+    pull, push, voxels = None, None, math.prod(x.shape[2:])
+    if mean is not None:
+        # pull (y - centre) + push is each voxel's share of the moments' gradients.
+        pull = (grad_covariance + grad_covariance.mT) / voxels
+        shift = (mean - affine.centre if skip else mean)[:, :, None]
+        push = torch.baddbmm(grad_mean[:, :, None] / voxels, pull, shift, alpha=-1)[:, :, 0]
+        pull, push = pull.float().contiguous(), push.float().contiguous()
     rows, sums = _empty_rows(x, grad_far, bases), None if affine.weight is None else _empty_sums(x)
-    _, pull, push, grad_spectrum = grad_summary
     inputs = *affine[:3], _to_rows(affine.far, bases, 1.0)
-    grad_rows = _to_rows(grad_spectrum, bases, 1 / math.prod(x.shape[2:]))
+    grad_rows = _to_rows(grad_spectrum, bases, 1 / voxels)
     gradients = _volume(grad_y), pull, push, grad_rows, _volume(grad_x)
     _launch(kernels.step_rows_backward, x, bases, skip, *inputs, *gradients, rows, sums)
     _from_rows(rows, grad_far, bases, 1.0)
-    return sums
+    if sums is not None:
+        total = sums.sum(1)
+        grad_weight.copy_(total[:, :, :-1])
+        grad_bias.copy_(total[:, :, -1])
 
 
 def _launch(kernel: Any, x: Tensor, bases: Bases, skip: bool, *arguments: Any) -> None:
@@ -99,9 +117,9 @@ def _along_height(matrix: Tensor, sheets: Tensor) -> Tensor:
 def _to_rows(spectrum: Tensor | None, bases: Bases, scale: float) -> Tensor | None:
     if spectrum is None or bases is None:
         return None
-    return _along_height(bases[1].T, split_into_sheets(spectrum, bases, scale))
+    return _along_height(bases[1].T, split_into_sheets(cells(spectrum), bases, scale))
 
 
 def _from_rows(rows: Tensor | None, spectrum: Tensor | None, bases: Bases, scale: float) -> None:
     if rows is not None and spectrum is not None and bases is not None:
-        join_sheets(_along_height(bases[1], rows), spectrum, bases, scale)
+        join_sheets(_along_height(bases[1], rows), cells(spectrum), bases, scale)

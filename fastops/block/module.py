@@ -10,17 +10,17 @@ from torch import Tensor, nn
 from .. import native
 from ..backend import choose
 from ..checks import check_layer_input
-from ..hartley.module import Device, SpectralLayer
+from ..fold_norm.op import fold_norm
+from ..hartley.module import SpectralLayer
 from ..hartley.op import check_fit, is_channels_last, memory_format, norm_power
+from ..parameters import Device
 from ..precision import cast, function_dtype, layer_dtype, without_autocast, working_dtype
-from ..shapes import is_unbatched, known_below
+from ..shapes import is_unbatched
+from ..summary import Summarised
 from . import op, reference
-from .statistics import Summarised, normalised
 
 # What one Triton program can hold. Beyond it, the block runs unfused around the fused transforms.
 GPU_CHANNELS, GPU_WIDTH_MODES = 64, 31
-# Elements. Below this, the statistics' many small steps take longer than the passes they save.
-CPU_SMALLEST_FUSED = 400_000
 
 
 class Activation3d(nn.Module):
@@ -51,12 +51,12 @@ class Activation3d(nn.Module):
 
     def forward(self, x: Tensor | Summarised, following: "Activation3d | None" = None) -> Any:
         """Return a tensor, or with `following` possibly a Summarised for that layer to take."""
-        values = _values(x)
+        values, norm, spectral = _values(x), self.norm, self.spectral
         if is_unbatched(values, self.channels):
             return self.forward(values[None])[0]
-        check_layer_input(values, self.channels, self.norm.weight)
-        if self.spectral is not None:
-            check_fit(values.shape[2:], self.spectral.modes)
+        check_layer_input(values, self.channels, norm.weight)
+        if spectral is not None:
+            check_fit(values.shape[2:], spectral.modes)
         dtype, backend = layer_dtype(values), choose(values)
         if following is not None and backend == "cpu" and not native.gains_from_bfloat16():
             dtype = function_dtype(values)
@@ -65,12 +65,13 @@ class Activation3d(nn.Module):
                 y = cast(self._unfused(cast(values, working_dtype(values))), dtype)
             else:
                 if not isinstance(x, Summarised):
-                    x = op.summarise(values, *self._spectrum_layout(), backend)
-                affine, skip = normalised(x, self.point, self._far(x), self.norm), self._has_skip()
+                    x = op.summarise(values.contiguous(), *self._spectrum_layout(), backend)
+                affine = fold_norm(x, self.point, self._far(x), norm, backend)
+                inputs = x.values, affine, self._has_skip()
                 if following is not None and self._hands_on_to(following, values, backend):
                     layout = following._spectrum_layout()
-                    return op.step_and_summarise(values, affine, skip, *layout, dtype, backend)
-                y = op.step(values, affine, skip, dtype, backend)
+                    return op.step_and_summarise(*inputs, *layout, dtype, backend)
+                y = op.step(*inputs, dtype, backend)
         return y.contiguous(memory_format=memory_format(is_channels_last(values)))
 
     def _unfused(self, x: Tensor) -> Tensor:
@@ -79,22 +80,23 @@ class Activation3d(nn.Module):
         return x + y if self._has_skip() else y
 
     def _far(self, x: Summarised) -> Tensor | None:
-        if self.spectral is None or x.spectrum is None:
+        if (spectral := self.spectral) is None or x.spectrum is None:
             return None
-        if self.spectral.norm == "forward":
-            return self.spectral.mix(x.spectrum)
-        scale = math.prod(list(x.values.shape[2:])) ** (1 - norm_power(self.spectral.norm))
-        return self.spectral.mix(x.spectrum * scale) / scale
+        if spectral.norm == "forward":
+            return spectral.mix(x.spectrum)
+        scale = math.prod(list(x.values.shape[2:])) ** (1 - norm_power(spectral.norm))
+        return spectral.mix(x.spectrum * scale) / scale
 
     def _has_skip(self) -> bool:
         return self.spectral is not None
 
     def _spectrum_layout(self) -> tuple[op.Modes, op.Modes]:
-        return (None, None) if self.spectral is None else (self.spectral.modes, self.spectral.group)
+        spectral = self.spectral
+        return (None, None) if spectral is None else (spectral.modes, spectral.group)
 
     def _fuses(self, x: Tensor, backend: str) -> bool:
         if backend != "triton":
-            return backend == "cpu" and not known_below(x.numel(), CPU_SMALLEST_FUSED)
+            return backend == "cpu"
         width_modes = 0 if self.spectral is None else self.spectral.modes[2]
         return self.channels <= GPU_CHANNELS and width_modes <= GPU_WIDTH_MODES
 

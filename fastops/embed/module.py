@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from ..checks import check_positive
-from ..hartley.module import Device
 from ..indices import check_range
+from ..parameters import Device
 from ..sphere.patches import ico_patches
 from ..sphere.table import Barycentric, check_table
 from .checks import check_patches, check_surface

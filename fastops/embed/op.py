@@ -9,6 +9,7 @@ from ..backend import choose, launchers
 from ..checks import check_lengths, check_operands
 from ..precision import autocast_dtype, cast
 from ..registration import register
+from ..shapes import contiguous
 from ..sphere.table import Barycentric
 from . import reference
 from .checks import check_indices, check_shapes, check_sources, check_types
@@ -103,8 +104,7 @@ def _patch_embed(
     gather = _gather(x, patches, _tables(taps, tap_weights), choice)
     if not (x.numel() and out.numel()):
         return out.zero_() if bias is None else out.copy_(bias)
-    bias = None if bias is None else bias.contiguous()
-    launchers("embed", backend).embed(x, gather, weight.contiguous(), bias, out)
+    launchers("embed", backend).embed(x, gather, weight.contiguous(), contiguous(bias), out)
     return out
 
 

@@ -28,7 +28,7 @@ _captured: set[Tensor] = set()
 
 def real_bases(shape: Sequence[int], modes: Sequence[int], device: torch.device) -> list[Tensor]:
     """For each axis, the kernels' (2k + 1, size) table: cosines of 0..k, then sines of 1..k."""
-    bases = [_real_basis(size, k, device) for size, k in zip(shape, modes, strict=True)]
-    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+    bases = list(map(_real_basis, shape, modes, (device, device, device)))
+    if bases[0].is_cuda and torch.cuda.is_current_stream_capturing():
         _captured.update(bases)
     return bases

@@ -1,5 +1,6 @@
-"""Launches the Triton transform. Spectra are float32 views from `layout.cells`."""
+"""Launches the Triton transform. Between its two steps, spectra are views from `cells`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,39 +9,41 @@ from triton import cdiv
 
 from ..tiles import dot_precision, launch, matrices, tileable
 from . import gpu_kernels as kernels
+from .layout import cells
 
 # Rows and columns of the source's tile, then of the target's. Larger ones spill registers.
 TO_SHEETS, FROM_SHEETS = (32, 16, 32, 32), (16, 32, 64, 32)
 DEPTHS, FREQUENCIES, COLUMNS = 16, 16, 32
 
 
-def dht(volume: Tensor, spectrum: Tensor, bases: list[Tensor], scale: float) -> None:
+def dht(volume: Tensor, spectrum: Tensor, bases: Sequence[Tensor], scale: float) -> None:
+    spectrum = cells(spectrum)
     sheets = _empty_sheets(spectrum, bases)
     _planes(tileable(volume), sheets, bases[1], bases[2].T, TO_SHEETS)
     join_sheets(sheets, spectrum, bases, scale)
 
 
-def join_sheets(sheets: Tensor, spectrum: Tensor, bases: list[Tensor], scale: float) -> None:
+def join_sheets(sheets: Tensor, spectrum: Tensor, bases: Sequence[Tensor], scale: float) -> None:
     modes = [basis.shape[0] // 2 for basis in bases]
     tiles = cdiv(2 * modes[0], FREQUENCIES) * cdiv(4 * modes[1] * modes[2], COLUMNS)
     _depth(kernels.analyse_depth, tiles, sheets, spectrum, bases, scale)
 
 
-def split_into_sheets(spectrum: Tensor, bases: list[Tensor], scale: float) -> Tensor:
+def split_into_sheets(spectrum: Tensor, bases: Sequence[Tensor], scale: float) -> Tensor:
     sheets = _empty_sheets(spectrum, bases)
     tiles = cdiv(sheets.shape[2], DEPTHS) * cdiv(sheets.shape[3] * sheets.shape[4], COLUMNS)
     _depth(kernels.synthesise_depth, tiles, sheets, spectrum, bases, scale)
     return sheets
 
 
-def idht(spectrum: Tensor, volume: Tensor, bases: list[Tensor], scale: float) -> None:
-    sheets, written = split_into_sheets(spectrum, bases, scale), tileable(volume)
+def idht(spectrum: Tensor, volume: Tensor, bases: Sequence[Tensor], scale: float) -> None:
+    sheets, written = split_into_sheets(cells(spectrum), bases, scale), tileable(volume)
     _planes(sheets, written, bases[1].T, bases[2], FROM_SHEETS)
     if written is not volume:
         volume.copy_(written)
 
 
-def _empty_sheets(spectrum: Tensor, bases: list[Tensor]) -> Tensor:
+def _empty_sheets(spectrum: Tensor, bases: Sequence[Tensor]) -> Tensor:
     shape = (*spectrum.shape[:2], bases[0].shape[1], bases[1].shape[0], bases[2].shape[0])
     return spectrum.new_empty(shape, dtype=torch.float32)
 
@@ -60,7 +63,7 @@ def _planes(
 
 
 def _depth(
-    kernel: Any, tiles: int, sheets: Tensor, spectrum: Tensor, bases: list[Tensor], scale: float
+    kernel: Any, tiles: int, sheets: Tensor, spectrum: Tensor, bases: Sequence[Tensor], scale: float
 ) -> None:
     batch, channels, depth = sheets.shape[:3]
     launch(

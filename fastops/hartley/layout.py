@@ -2,7 +2,7 @@
 
 Plain is (batch, channels, 2k0, 2k1, 2k2). Grouped is (batch, n0, n1, n2, g0, g1, g2, channels),
 where n * g = 2k: each block of g0 x g1 x g2 neighbouring frequencies is one attention token.
-The kernels see both as one strided view, so grouping never copies.
+The kernels read and write both, so grouping never copies.
 """
 
 from collections.abc import Sequence
@@ -21,9 +21,10 @@ def check_group(group: Sequence[int], modes: Sequence[int]) -> None:
 
 
 def spectrum_shape(batch: int, channels: int, modes: Sequence[int], group: Group) -> list[int]:
+    d, h, w = modes
     if group is None:
-        return [batch, channels, *(2 * k for k in modes)]
-    return [batch, *(2 * k // g for k, g in zip(modes, group, strict=True)), *group, channels]
+        return [batch, channels, 2 * d, 2 * h, 2 * w]
+    return [batch, 2 * d // group[0], 2 * h // group[1], 2 * w // group[2], *group, channels]
 
 
 def cells(spectrum: Tensor) -> Tensor:
@@ -40,10 +41,10 @@ def flattened(spectrum: Tensor) -> tuple[Tensor, int]:
 
 
 def modes_of(spectrum: Tensor) -> list[int]:
-    sizes = spectrum.shape
-    if spectrum.ndim == 5:
-        return [size // 2 for size in sizes[2:]]
-    return [sizes[axis] * sizes[axis + 3] // 2 for axis in (1, 2, 3)]
+    n = spectrum.shape
+    if len(n) == 5:
+        return [n[2] // 2, n[3] // 2, n[4] // 2]
+    return [n[1] * n[4] // 2, n[2] * n[5] // 2, n[3] * n[6] // 2]
 
 
 def channels_of(spectrum: Tensor) -> int:
@@ -52,6 +53,11 @@ def channels_of(spectrum: Tensor) -> int:
 
 def group_of(spectrum: Tensor) -> Group:
     return None if spectrum.ndim == 5 else list(spectrum.shape[4:7])
+
+
+def mirror(spectrum: Tensor) -> Tensor:
+    """The value at -k in place of that at k, along the last three axes."""
+    return spectrum.flip(-3, -2, -1).roll((1, 1, 1), (-3, -2, -1))
 
 
 def to_plain(spectrum: Tensor) -> Tensor:

@@ -1,17 +1,16 @@
 """Layers that act on a volume through its truncated spectrum."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from ..checks import Triple, check_layer_input, check_positive, triple
-from ..precision import layer_dtype, without_autocast
+from ..frequency_conv.op import frequency_conv
+from ..parameters import Device, glorot_
+from ..precision import cast, layer_dtype, without_autocast
 from ..shapes import is_unbatched
 from .op import analyse, is_channels_last, norm_power, synthesise
-
-Device = torch.device | str | int | None
 
 
 class SpectralLayer(nn.Module):
@@ -82,29 +81,15 @@ class HartleyConv3d(SpectralLayer):
         glorot_(self.weight, self.in_channels, self.out_channels)
 
     def mix(self, spectrum: Tensor) -> Tensor:
-        weight = self.weight.to(spectrum.dtype)
-        if not self.per_frequency:
-            mixed = weight.expand(spectrum.shape[0], -1, -1) @ spectrum.flatten(2)
-            return mixed.unflatten(2, spectrum.shape[2:])
-        mirrored = mirror(spectrum)
-        even = torch.einsum("oidhw,bidhw->bodhw", weight, spectrum + mirrored)
-        # R(-k) (U(k) - U(-k)) is found at -k, where it needs no mirrored copy of the weights.
-        odd = torch.einsum("oidhw,bidhw->bodhw", weight, mirrored - spectrum)
-        return (even + mirror(odd)) / 2
+        weight = cast(self.weight, spectrum.dtype)
+        if self.per_frequency:
+            return frequency_conv(weight, spectrum)
+        batch, _, d, h, w = spectrum.shape
+        mixed = torch.bmm(weight.expand(batch, -1, -1), spectrum.flatten(2))
+        return mixed.view(batch, self.out_channels, d, h, w)
 
     def any_weight(self) -> Tensor:
         return self.weight
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, per_frequency={self.per_frequency}"
-
-
-def glorot_(weight: Tensor, fan_in: int, fan_out: int) -> None:
-    """Glorot-uniform values, for a weight whose shape does not tell its fans."""
-    bound = math.sqrt(6 / (fan_in + fan_out))
-    nn.init.uniform_(weight, -bound, bound)
-
-
-def mirror(spectrum: Tensor) -> Tensor:
-    """The value at -k in place of that at k, along the last three axes."""
-    return spectrum.flip(-3, -2, -1).roll((1, 1, 1), (-3, -2, -1))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backend import choose, launchers
+from ..backend import choose, launchers, needs_checks
 from ..batching import as_one_batch
 from ..checks import check_floating, check_lengths, triple
 from ..precision import cast, function_dtype, without_autocast, working_dtype
@@ -34,14 +34,15 @@ def dht3d(x: Tensor, modes: int | Sequence[int], norm: str = "forward") -> Tenso
 def idht3d(spectrum: Tensor, shape: Sequence[int], norm: str = "forward") -> Tensor:
     """The inverse of `dht3d`, onto any `shape` that holds the modes."""
     _check_rank("spectrum", spectrum)
-    if any(size % 2 or size == 0 for size in spectrum.shape[-3:]):
+    *leading, d, h, w = spectrum.shape
+    if d % 2 or h % 2 or w % 2 or d * h * w == 0:
         raise ValueError(
             f"the spectrum's last three sizes must be even and positive, as dht3d returns them, "
             f"not {tuple(spectrum.shape[-3:])}"
         )
     shape, power = triple("shape", shape), 1 - norm_power(norm)
     x = synthesise(with_rank(spectrum, 5), shape, power, function_dtype(spectrum))
-    return with_leading(x, spectrum.shape[:-3], 3)
+    return with_leading(x, leading, 3)
 
 
 def analyse(x: Tensor, modes: Sequence[int], power: float, group: layout.Group = None) -> Tensor:
@@ -79,7 +80,8 @@ def norm_power(norm: str) -> float:
 
 def check_fit(shape: Sequence[int], modes: Sequence[int]) -> None:
     check_lengths("a volume's sides", shape)
-    if any(2 * k > size for size, k in zip(shape, modes, strict=True)):
+    (d, h, w), (kd, kh, kw) = shape, modes
+    if 2 * kd > d or 2 * kh > h or 2 * kw > w:
         raise ValueError(
             f"modes {tuple(modes)} do not fit a volume of {tuple(shape)}: use a volume of at least "
             f"{tuple(2 * k for k in modes)}, or modes of at most {tuple(n // 2 for n in shape)}"
@@ -121,15 +123,16 @@ def _scale(shape: Sequence[int], power: float) -> float:
 def _empty_spectrum(
     x: Tensor, modes: Sequence[int], power: float, group: layout.Group, backend: str
 ) -> Tensor:
-    return new_spectrum(x, modes, group)
+    return new_spectrum(x, modes, group, backend)
 
 
-def new_spectrum(x: Tensor, modes: Sequence[int], group: layout.Group) -> Tensor:
+def new_spectrum(x: Tensor, modes: Sequence[int], group: layout.Group, backend: str) -> Tensor:
     batch, channels, *shape = x.shape
-    check_floating("x", x)
-    check_fit(shape, triple("modes", modes))
-    if group is not None:
-        layout.check_group(triple("group", group), modes)
+    if needs_checks(backend):
+        check_floating("x", x)
+        check_fit(shape, triple("modes", modes))
+        if group is not None:
+            layout.check_group(triple("group", group), modes)
     return x.new_empty(layout.spectrum_shape(batch, channels, modes, group), dtype=torch.float32)
 
 
@@ -139,7 +142,7 @@ def _dht3d(
     spectrum = _empty_spectrum(x, modes, power, group, backend)
     if x.numel():
         bases, scale = real_bases(x.shape[2:], modes, x.device), _scale(x.shape[2:], power)
-        launchers("hartley", backend).dht(x, layout.cells(spectrum), bases, scale)
+        launchers("hartley", backend).dht(x, spectrum, bases, scale)
     return spectrum
 
 
@@ -160,7 +163,8 @@ def _empty_volume(
     channels_last: bool,
     backend: str,
 ) -> Tensor:
-    check_spectrum(spectrum, shape)
+    if needs_checks(backend):
+        check_spectrum(spectrum, shape)
     return torch.empty(
         (spectrum.shape[0], layout.channels_of(spectrum), *shape),
         dtype=dtype,
@@ -180,7 +184,7 @@ def _idht3d(
     x = _empty_volume(spectrum, shape, power, dtype, channels_last, backend)
     if x.numel():
         bases = real_bases(shape, layout.modes_of(spectrum), x.device)
-        launchers("hartley", backend).idht(layout.cells(spectrum), x, bases, _scale(shape, power))
+        launchers("hartley", backend).idht(spectrum, x, bases, _scale(shape, power))
     return x
 
 

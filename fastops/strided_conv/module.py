@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..checks import check_layer_input, check_positive
-from ..hartley.module import Device
+from ..parameters import Device
 from ..precision import function_dtype, working_dtype
 from .op import downsample, halved, upsample
 

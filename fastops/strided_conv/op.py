@@ -14,7 +14,7 @@ from ..checks import check_floating, check_lengths, check_operands
 from ..precision import cast, without_autocast, working_dtype
 from ..recycling import new_map
 from ..registration import define, may_overwrite, register
-from ..shapes import with_whole_planes
+from ..shapes import contiguous, with_whole_planes
 from . import reference
 
 LARGEST_PLANE = 2**31  # a GPU kernel counts the voxels of a halved plane in 32 bits
@@ -72,10 +72,6 @@ def _check(image: Sequence[int], weight: Tensor, maps: Sequence[Tensor]) -> None
 
 def _matrix(weight: Tensor) -> Tensor:
     return weight.flatten(1).contiguous()
-
-
-def _contiguous(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.contiguous()
 
 
 def _empty_map(
@@ -136,7 +132,7 @@ def _upsample(
     maps: Sequence[Tensor],
 ) -> Tensor:
     image = _empty_image(weight, bias, addend, shape, dtype, backend, maps)
-    _launch_upsample(maps, weight, bias, _contiguous(addend), image, backend)
+    _launch_upsample(maps, weight, bias, contiguous(addend), image, backend)
     return image
 
 
@@ -166,7 +162,7 @@ def _launch_upsample(
 ) -> None:
     if image.numel():
         run = launchers("strided_conv", backend).upsample
-        run([*map(with_whole_planes, maps)], _matrix(weight), _contiguous(bias), addend, image)
+        run([*map(with_whole_planes, maps)], _matrix(weight), contiguous(bias), addend, image)
 
 
 def _up_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -14,13 +14,15 @@ import torch
 from torch import Tensor, nn
 
 from fastops import Activation3d, feature_maps
-from fastops.block.statistics import Summarised
 from fastops.checks import triple
-from fastops.hartley.module import Device, SpectralLayer, glorot_, mirror
+from fastops.hartley.layout import mirror
+from fastops.hartley.module import SpectralLayer
 from fastops.hartley.op import analyse, synthesise
+from fastops.parameters import Device, glorot_
 from fastops.precision import cast, layer_dtype, without_autocast, working_dtype
 from fastops.recompute import recomputed
 from fastops.strided_conv.op import halved
+from fastops.summary import Summarised
 
 from .hartley import HartleyNetwork
 

@@ -17,7 +17,8 @@ from fastops import (
     feature_maps,
 )
 from fastops.checks import check_layer_input, check_positive
-from fastops.hartley.module import Device, SpectralLayer
+from fastops.hartley.module import SpectralLayer
+from fastops.parameters import Device
 from fastops.recompute import recomputed
 
 

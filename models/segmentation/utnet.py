@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from fastops.hartley.module import Device
+from fastops.parameters import Device
 from fastops.precision import cast, working_dtype
 
 from .ushaped import UShapedNetwork, VolumeNorm, cropped

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from einops import repeat
 from torch import Tensor, nn
 
-from fastops.hartley.module import Device
+from fastops.parameters import Device
 from fastops.precision import cast, function_dtype
 from fastops.strided_conv.op import upsample
 

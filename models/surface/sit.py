@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fastops.checks import check_floating, check_positive, check_same_device
 from fastops.embed.module import IcoPatchEmbed
-from fastops.hartley.module import Device
+from fastops.parameters import Device
 from fastops.precision import cast, without_autocast
 from fastops.sphere.table import Barycentric
 

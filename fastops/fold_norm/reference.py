@@ -1,42 +1,22 @@
-"""Layer normalisation without a pass over the volume.
+"""The definition of the folding in plain PyTorch.
 
 The mean and variance of z = W x + b + idht(S) follow from x's mean, covariance and spectrum, since
 the Hartley waves are orthogonal. Normalising z is then a change of W, b and S.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 
-from ..batching import as_one_batch
 from ..hartley import layout
 from ..hartley.op import synthesise
 from ..registration import register
+from ..summary import Affine, Summarised
 
 # The statistics carry float32's error, so a variance this much smaller than its terms has 1e-5.
 MOST_CANCELLATION = 100
 
 
-class Summarised(NamedTuple):
-    """A feature map, with all that the next block needs to know before it reads it."""
-
-    values: Tensor
-    spectrum: Tensor | None
-    mean: Tensor  # (batch, channels), float64
-    covariance: Tensor  # (batch, channels, channels), float64
-
-
-class Affine(NamedTuple):
-    """For each sample, u = weight (x - centre) + bias + idht(far), in float32."""
-
-    centre: Tensor
-    weight: Tensor | None
-    bias: Tensor | None
-    far: Tensor | None
-
-
-def normalised(
+def fold_norm(
     x: Summarised, point: nn.Linear | None, far: Tensor | None, norm: nn.GroupNorm
 ) -> Affine:
     """The Affine that equals norm(point(x) + idht(far)).
@@ -98,25 +78,21 @@ def _variance_correction(
     x: Tensor, covariance: Tensor, weight: Tensor, within: Tensor, rest: Tensor, far: Tensor | None
 ) -> Tensor:
     """What `within` lacks where the terms of z nearly cancel. Only then is z computed."""
-    correction = torch.zeros_like(within)
     terms = covariance.diagonal(0, 1, 2) @ weight.square().sum(0)
-    for sample in (terms > MOST_CANCELLATION * (within + rest)).nonzero()[:, 0].tolist():
-        z = weight.float() @ x[sample].flatten(1).float()
+    if not (terms > MOST_CANCELLATION * (within + rest)).any():
+        return torch.zeros_like(within)
+    return variance_within(x, weight.float(), far) - within
+
+
+def variance_within(x: Tensor, weight: Tensor, far: Tensor | None) -> Tensor:
+    """For each sample, the sum of the variances of z's channels, from z itself."""
+    variances = []
+    for sample in range(len(x)):
+        z = weight @ x[sample].flatten(1).float()
         if far is not None:
             z += synthesise(far[sample, None], x.shape[2:], 0.0, z.dtype).view_as(z)
-        correction[sample] = z.var(1, correction=0).sum() - within[sample]
-    return correction
+        variances.append(z.var(1, correction=0).sum())
+    return torch.stack(variances)
 
 
-def _empty_mean(x: Tensor) -> Tensor:
-    return x.new_empty(x.shape[:2], dtype=torch.float32)
-
-
-def _rough_mean(x: Tensor) -> Tensor:
-    """An operator, since tracing these steps would tie a graph to a range of sizes."""
-    d, h, w = (size // 8 + 1 for size in x.shape[2:])
-    return x[:, :, ::d, ::h, ::w].float().mean((2, 3, 4)).contiguous()
-
-
-rough_mean = register(_rough_mean, _empty_mean, batching=as_one_batch)
 _correction = register(_variance_correction, _no_correction)

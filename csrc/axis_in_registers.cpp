@@ -1,0 +1,141 @@
+// An axis with few waves: a column of amplitudes stays in registers while the samples stream by.
+#include <utility>
+
+#include "axis.h"
+
+namespace fastops {
+namespace {
+
+// Cache lines in the rows that fold onto one.
+constexpr int lines(int parts) { return std::max<int>(1, parts * sizeof(Vec) / CACHE_LINE); }
+
+struct Pass {
+  const float* table;
+  Index size, folded, columns;
+  Rows samples, amplitudes;
+};
+
+// Walks the rows that fold together: n and size - n, then size / 2 + n and size / 2 - n.
+struct Mirrors {
+  float *up, *down, *far_up, *far_down, *end;
+  Index row;
+
+  INLINE Mirrors(const Pass& pass, Index j)
+      : up(pass.samples.data + j), down(up), far_up(pass.samples[pass.size / 2] + j),
+        far_down(far_up), end(pass.samples[pass.size] + j), row(pass.samples.row) {}
+
+  INLINE void next() {
+    up += row;
+    down = end -= row;
+    far_up += row;
+    far_down -= row;
+  }
+};
+
+template <int MODES, int PARTS>
+void analyse_columns(const Pass& given, Lookahead& lookahead) {
+  constexpr int WAVES = 2 * MODES + 1;
+  const Pass pass = given;  // local copies stay in registers
+  Lookahead ahead = lookahead;
+  for (Index first = 0; first < pass.columns; first += LANES) {
+    const Index j = std::min(first, pass.columns - LANES);
+    Vec sums[WAVES];
+    UNROLL for (int w = 0; w < WAVES; ++w) sums[w] = Vec{};
+    Mirrors at(pass, j);
+    const float* values = pass.table;
+    for (Index n = pass.folded; n > 0; --n, values += WAVES, at.next()) {
+      ahead.steps<lines(PARTS)>();
+      // Adds the waves from `first` on, whose frequency is their number less `base`.
+      const auto add = [&](int first, int base, Vec near, Vec far) INLINED {
+        const Vec even = PARTS == 4 ? near + far : near, odd = PARTS == 4 ? near - far : near;
+        UNROLL for (int w = first; w <= base + MODES; ++w)
+          sums[w] = fma(splat(values[w]), (w - base) % 2 ? odd : even, sums[w]);
+      };
+      const Vec a = load(at.up), b = load(at.down);
+      const Vec c = PARTS == 4 ? load(at.far_up) : a, d = PARTS == 4 ? load(at.far_down) : b;
+      add(0, 0, a + b, c + d);
+      add(MODES + 1, MODES, a - b, c - d);
+    }
+    float* to = pass.amplitudes.data + j;
+    UNROLL for (int w = 0; w < WAVES; ++w, to = opaque(to + pass.amplitudes.row)) store(to, sums[w]);
+  }
+  lookahead = ahead;
+}
+
+// A row that mirrors onto itself is written twice.
+template <int MODES, int PARTS>
+void synthesise_columns(const Pass& given, Lookahead& lookahead) {
+  constexpr int WAVES = 2 * MODES + 1;
+  const Pass pass = given;
+  Lookahead ahead = lookahead;
+  for (Index first = 0; first < pass.columns; first += LANES) {
+    const Index j = std::min(first, pass.columns - LANES);
+    Vec amplitudes[WAVES];
+    const float* from = pass.amplitudes.data + j;
+    UNROLL for (int w = 0; w < WAVES; ++w, from = opaque(from + pass.amplitudes.row))
+      amplitudes[w] = load(from);
+    Mirrors at(pass, j);
+    const float* values = pass.table;
+    for (Index n = pass.folded; n > 0; --n, values += WAVES, at.next()) {
+      ahead.steps<lines(PARTS)>();
+      Vec cosines[2] = {amplitudes[0]}, sines[2] = {};  // of even and of odd frequency
+      UNROLL for (int f = 1; f <= MODES; ++f) {
+        cosines[f % 2] = fma(splat(values[f]), amplitudes[f], cosines[f % 2]);
+        sines[f % 2] = fma(splat(values[MODES + f]), amplitudes[MODES + f], sines[f % 2]);
+      }
+      const auto unfold = [](float* up, float* down, Vec cosine, Vec sine) INLINED {
+        store(up, cosine + sine);
+        store(down, cosine - sine);
+      };
+      if (PARTS == 4) unfold(at.far_up, at.far_down, cosines[0] - cosines[1], sines[0] - sines[1]);
+      unfold(at.up, at.down, cosines[0] + cosines[1], sines[0] + sines[1]);
+    }
+  }
+  lookahead = ahead;
+}
+
+struct Kernels {
+  void (*analyse)(const Pass&, Lookahead&), (*synthesise)(const Pass&, Lookahead&);
+};
+
+// By modes - 1, and by whether the size is odd.
+template <int... I>
+constexpr auto all_kernels(std::integer_sequence<int, I...>) {
+  return std::array{std::array{Kernels{analyse_columns<I + 1, 4>, synthesise_columns<I + 1, 4>},
+                               Kernels{analyse_columns<I + 1, 2>, synthesise_columns<I + 1, 2>}}...};
+}
+
+constexpr auto KERNELS = all_kernels(std::make_integer_sequence<int, MOST_MODES_IN_REGISTERS>{});
+
+}  // namespace
+
+// Analysis reads a row that mirrors onto itself twice, so there its waves count half.
+void Axis::fill_table() {
+  table_.resize(2 * folded_ * waves);
+  for (Index n = 0; n < folded_; ++n) {
+    const float share = n == 0 || 4 * n == size ? 0.5f : 1.f;
+    for (Index w = 0; w < waves; ++w) {
+      table_[n * waves + w] = share * basis_[w * size + n];
+      table_[(folded_ + n) * waves + w] = basis_[w * size + n];
+    }
+  }
+}
+
+Index Axis::steps_in_registers(Index columns) const {
+  return ceil_div(columns, LANES) * folded_ * lines(parts_);
+}
+
+void Axis::analyse_in_registers(Rows samples, Rows amplitudes, Index columns,
+                                Lookahead& ahead) const {
+  KERNELS[modes - 1][size % 2].analyse({table_.data(), size, folded_, columns, samples, amplitudes},
+                                       ahead);
+}
+
+void Axis::synthesise_in_registers(Rows amplitudes, Rows samples, Index columns,
+                                   Lookahead& ahead) const {
+  const float* table = table_.data() + folded_ * waves;
+  KERNELS[modes - 1][size % 2].synthesise({table, size, folded_, columns, samples, amplitudes},
+                                          ahead);
+}
+
+}  // namespace fastops

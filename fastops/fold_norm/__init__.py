@@ -1,0 +1,1 @@
+"""A block's layer norm, folded into its weights without a pass over the volume."""
