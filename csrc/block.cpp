@@ -1,7 +1,7 @@
 // The fused block, forward: one read of x and one write of y.
 #include "block_driver.h"
 #include "kernels.h"
-#include "selu.h"
+#include "activations.h"
 
 namespace fastops {
 namespace {
@@ -82,6 +82,7 @@ void block(int threads, std::optional<Bases> bases, bool skip, Array x, Array ce
            Maybe bias, Maybe far, Maybe y, Maybe spectrum, MaybeDoubles mean,
            MaybeDoubles covariance) {
   const BlockInputs in(bases, skip, x, centre, weight, bias, far);
+  threads = useful_threads(threads, x.count());
   require(bool(y) == bool(weight), "y is written exactly where there are weights");
   in.check_volume(y);
   in.check_spectrum(spectrum);

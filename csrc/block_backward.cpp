@@ -7,7 +7,7 @@
 // `pull` and `push` are what the gradients of y's covariance and mean ask of each voxel.
 #include "block_driver.h"
 #include "kernels.h"
-#include "selu.h"
+#include "activations.h"
 
 namespace fastops {
 namespace {
@@ -140,6 +140,7 @@ void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x,
                     Maybe grad_spectrum, MaybeDoubles grad_mean, MaybeDoubles grad_covariance,
                     Array grad_x, Maybe grad_weight, Maybe grad_bias, Maybe grad_far) {
   const BlockInputs in(bases, skip, x, centre, weight, bias, far);
+  threads = useful_threads(threads, x.count());
   require(bool(grad_far) == bool(far) && bool(grad_weight) == bool(weight), "a gradient is missing");
   in.check_volume(grad_y);
   in.check_volume(grad_x);

@@ -43,12 +43,14 @@ void DepthTransform::each_strip(float* sheets, Index count, Visit visit) {
 // visit(a bundle's amplitudes, its spectrum, the thread's rows of cas, the depth frequency)
 template <class Visit>
 void DepthTransform::each_depth_frequency(Index first, Index count, Visit visit) {
-  // Channels of one frequency may share a cache line, so they go to one thread.
-  parallel_for(threads_, (g_.depth.modes + 1) * count, [&](int thread, Index task) {
-    const Index bundle = task % count, number = first + bundle;
+  // A thread takes neighbours in the spectrum: whole channels, or all channels of a frequency.
+  const Index frequencies = g_.depth.modes + 1;
+  const bool by_channel = spectrum_.channel_stride > 1;
+  parallel_for(threads_, frequencies * count, [&](int thread, Index task) {
+    const Index bundle = by_channel ? task / frequencies : task % count, number = first + bundle;
     visit(amplitudes_ + bundle * g_.depth.waves * g_.sheet_size,
           spectrum_.at(number / g_.bundles, number % g_.bundles * g_.bundle),
-          workspaces_[thread].cas, task / count);
+          workspaces_[thread].cas, by_channel ? task % frequencies : task / count);
   });
 }
 

@@ -58,7 +58,7 @@ class PanelMatrix {
     });
   }
 
-  Index steps(Index rows) const { return product_tiles(rows, columns_) * depth_; }
+  Index steps(Index rows) const { return product_steps(rows, columns_, depth_); }
 
   // to += left times this
   template <class Ahead>
@@ -101,7 +101,7 @@ void weight_gradient(int threads, const PatchTables& t, const Array& x, const Ar
       w.surface.gather(x, sample, first, rows, w.patches);
       w.read_tokens(grad_out, sample, first, rows);
       multiply(dim, t.features, rows, {w.tokens.data, 1, w.tokens.row}, w.patches, Accumulate{sum},
-               next_sample(x, sample, run, runs, product_tiles(dim, t.features) * rows));
+               next_sample(x, sample, run, runs, product_steps(dim, t.features, rows)));
     }
   });
   parallel_for(threads, dim, [&](int, Index i) {

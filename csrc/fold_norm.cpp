@@ -60,7 +60,7 @@ class Folding {
 
   Folding(int threads, const Doubles& mean, const Doubles& covariance, const Maybe& spectrum,
           const Maybe& far, const Maybe& matrix, const Maybe& bias)
-      : batch(mean.size[0]), channels(mean.size[1]), threads_(threads), mean_(mean),
+      : batch(mean.size[0]), channels(mean.size[1]), mean_(mean),
         covariance_(covariance), bias_(bias) {
     require(mean.rank == 2 && covariance.has_shape({batch, channels, channels}), "bad moments");
     check_layer(matrix, bias);
@@ -72,7 +72,8 @@ class Folding {
     far_.emplace(*far, *far), spectrum_.emplace(*spectrum, *far);
     require(far_->batch == batch && far_->channels == channels, "bad spectrum");
     parts_ = ceil_div(far_->frequencies(), PART);
-    workspaces_ = per_thread<Workspace>(threads, channels);
+    threads_ = useful_threads(threads, far->count());
+    workspaces_ = per_thread<Workspace>(threads_, channels);
   }
 
   void check_layer(const Maybe& matrix, const Maybe& vector) const {
@@ -160,7 +161,7 @@ class Folding {
   }
 
  private:
-  int threads_;
+  int threads_ = 1;
   const Doubles &mean_, &covariance_;
   const Maybe& bias_;
   std::optional<Waves> far_, spectrum_;
@@ -175,10 +176,6 @@ double dot(const Vector& a, const Vector& b) {
 // to = a * x + b * y
 void blend(float a, const float* x, float b, const float* y, float* to, Index count) {
   for (Index i = 0; i < count; i += LANES) store(to + i, a * load(x + i) + b * load(y + i));
-}
-
-void scale_row(float factor, float* row, Index count) {
-  for (Index i = 0; i < count; i += LANES) store(row + i, factor * load(row + i));
 }
 
 }  // namespace

@@ -123,6 +123,7 @@ void frequency_conv(int threads, Index missing, Array weight, Array input, Array
               input.is_packed_floats({batch, inputs, d, h, w}) &&
               output.is_packed_floats({batch, outputs, d, h, w}) && missing <= OUTPUT,
           "the weight and the spectra do not match");
+  threads = useful_threads(threads, batch * weight.count() / 4);
   const Pairs in(input), out(output);
   const Runs matrices{weight.floats(), inputs * frequencies, frequencies};
   if (missing != INPUT) in.split(threads, true);

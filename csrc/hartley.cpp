@@ -47,6 +47,7 @@ class Team {
 
 void transform(Direction direction, int threads, const Bases& bases, float scale,
                const Array& volume, const Spectrum& spectrum) {
+  threads = useful_threads(threads, volume.count());
   const Index batch = volume.size[0], channels = volume.size[1];
   const bool interleaved = channels > 1 && volume.stride[1] == 1 && volume.stride[4] == channels;
   const Geometry g(bases, volume, interleaved, ceil_div(threads, std::max<Index>(batch, 1)));

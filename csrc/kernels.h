@@ -13,6 +13,20 @@ void attention(int threads, float scale, Array q, Array k, Array v, Array out);
 void attention_backward(int threads, float scale, Array q, Array k, Array v, Array grad_out,
                         Array grad_q, Array grad_k, Array grad_v);
 
+// `log_totals`, (batch, heads, queries), is the base-2 logarithm of each softmax's denominator.
+void softmax_attention(int threads, float scale, Array q, Array k, Array v, Array out,
+                       Array log_totals);
+void softmax_attention_backward(int threads, float scale, Array q, Array k, Array v, Array out,
+                                Array log_totals, Array grad_out, Array grad_q, Array grad_k,
+                                Array grad_v);
+
+// The op of fastops/attention_mix/op.py. `attended` is (batch, heads, members * channels, tokens).
+void attention_mix(int threads, Array spectrum, Array to_query, Array to_output, Array out,
+                   Array attended);
+void attention_mix_backward(int threads, Array spectrum, Array to_query, Array to_output,
+                            Array attended, Array grad_out, Array grad_spectrum,
+                            Array grad_to_query, Array grad_to_output);
+
 // The fused step of fastops/block/op.py.
 void block(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre, Maybe weight,
            Maybe bias, Maybe far, Maybe y, Maybe spectrum, MaybeDoubles mean,

@@ -1,4 +1,4 @@
-// Ways to pull the memory that is needed next into cache, a little at each step or tile of a
+// Ways to pull the memory that is needed next into cache, a little at each step of a
 // product, so that waiting for it overlaps with arithmetic.
 #pragma once
 
@@ -12,11 +12,10 @@ inline constexpr Index CACHE_LINE = 64;
 
 struct NoLookahead {
   INLINE void step() {}
-  INLINE void tile() {}
 };
 
 // One run of memory.
-class Lookahead : public NoLookahead {
+class Lookahead {
  public:
   Lookahead() = default;
   Lookahead(const void* base, Index offset, Index bytes, Index steps)
@@ -41,14 +40,21 @@ class Lookahead : public NoLookahead {
 // Many short runs, too many for the processor's own prefetcher to follow.
 class LineList {
  public:
-  struct Cursor : NoLookahead {
-    const std::uintptr_t *next, *end;
-    Index pace;
+  class Cursor {
+   public:
+    Cursor(const std::uintptr_t* lines, Index count, Index steps)
+        : lines_(lines), 
+          pace_(std::min<Index>(ONE, ceil_div(count * ONE, std::max<Index>(steps * AT_ONCE, 1)))) {}
 
-    INLINE void tile() {
-      for (auto stop = next + std::min<Index>(pace, end - next); next < stop; ++next)
-        prefetch(reinterpret_cast<const void*>(*next));
+    INLINE void step() {
+      UNROLL for (int i = 0; i < AT_ONCE; ++i, place_ += pace_)
+        prefetch(reinterpret_cast<const void*>(lines_[place_ / ONE % CAPACITY]));
     }
+
+   private:
+    static constexpr int AT_ONCE = LANES == 16 ? 2 : 1, ONE = 1 << 12;  // places count in fractions
+    const std::uintptr_t* lines_;
+    std::size_t place_ = 0, pace_;
   };
 
   void clear() { count_ = 0; }
@@ -57,18 +63,17 @@ class LineList {
   void add(const void* start, Index bytes) {
     const auto first = reinterpret_cast<std::uintptr_t>(start) / CACHE_LINE * CACHE_LINE;
     const Index span = reinterpret_cast<std::uintptr_t>(start) + bytes - first;
-    const Index lines = std::min<Index>(ceil_div(span, CACHE_LINE), lines_.size() - count_);
+    const Index lines = std::min<Index>(ceil_div(span, CACHE_LINE), CAPACITY - count_);
     std::uintptr_t* to = lines_.data() + count_;
     for (Index i = 0; i < lines; ++i) to[i] = first + i * CACHE_LINE;
     count_ += lines;
   }
 
-  Cursor spread_over(Index tiles) const {
-    return {{}, lines_.data(), lines_.data() + count_, ceil_div(count_, std::max<Index>(tiles, 1))};
-  }
+  Cursor spread_over(Index steps) const { return {lines_.data(), count_, steps}; }
 
  private:
-  std::vector<std::uintptr_t> lines_ = std::vector<std::uintptr_t>(4096);
+  static constexpr Index CAPACITY = 4096;
+  std::vector<std::uintptr_t> lines_ = std::vector<std::uintptr_t>(CAPACITY);
   Index count_ = 0;
 };
 

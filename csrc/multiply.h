@@ -24,6 +24,24 @@ struct Rows {
   float* operator[](Index i) const { return data + i * row; }
 };
 
+// Whole vectors of a row.
+INLINE void scale_row(float factor, float* row, Index count) {
+  for (Index i = 0; i < count; i += LANES) store(row + i, factor * load(row + i));
+}
+
+// to[j][i] = from(i, j), touching nothing else. The last squares overlap those before them.
+inline void copy_transposed(Scalars from, Rows to, Index rows, Index columns) {
+  if (from.step == 1 && rows >= SQUARE && columns >= SQUARE)
+    for (Index i = 0; i < rows; i += SQUARE)
+      for (Index j = 0, top = std::min(i, rows - SQUARE); j < columns; j += SQUARE) {
+        const Index left = std::min(j, columns - SQUARE);
+        transpose_square(from.data + top * from.row + left, from.row, to[left] + top, to.row);
+      }
+  else
+    for (Index j = 0; j < columns; ++j)
+      for (Index i = 0; i < rows; ++i) to[j][i] = from.data[i * from.row + j * from.step];
+}
+
 // Ways to finish a product. `at(i, j)` gives what to do with the sums from (i, j) along the row.
 struct Assign {
   Rows to;
@@ -41,9 +59,9 @@ struct Accumulate {
   }
 };
 
-// About how many tiles a product of this size takes, for pacing a LineList.
-constexpr Index product_tiles(Index rows, Index columns) {
-  return ceil_div(rows, tile_rows(TILE_VECTORS)) * ceil_div(columns, PANEL);
+// About how many steps a product of this size takes, for pacing what it fetches.
+constexpr Index product_steps(Index rows, Index columns, Index depth) {
+  return ceil_div(rows, tile_rows(TILE_VECTORS)) * ceil_div(columns, PANEL) * depth;
 }
 
 // Calls visit(first column, vectors) for panels that cover the columns, with `vectors` a
@@ -66,7 +84,6 @@ INLINE void multiply_tile(Index rows, Index i, Index j, Index depth, Scalars a, 
   if constexpr (ROWS > 1)
     if (rows < ROWS)
       return multiply_tile<ROWS - 1, VECTORS>(rows, i, j, depth, a, b, finish, ahead);
-  ahead.tile();
   Vec sums[ROWS][VECTORS];
   UNROLL for (int r = 0; r < ROWS; ++r)
     UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vec{};

@@ -16,16 +16,14 @@ class OuterSums {
       : rows_(rows), columns_(columns), across_(ceil_div(columns, WIDE)),
         size_(tiles() * TILE + rows * LANES), sums_(Scratch::zeros(size_)) {}
 
-  Index tiles() const { return ceil_div(rows_, TALL) * across_; }
+  Index steps(Index count) const { return tiles() * ceil_div(count, LANES); }
 
   template <class Ahead = NoLookahead>
   void add(Rows a, Rows b, Index count, Ahead&& ahead = {}) {
     for (Index i = 0; i < rows_; i += TALL)
-      for (Index j = 0; j < (symmetric_ ? std::min(i + TALL, columns_) : columns_); j += WIDE) {
-        ahead.tile();
+      for (Index j = 0; j < (symmetric_ ? std::min(i + TALL, columns_) : columns_); j += WIDE)
         sum_tile<TALL, WIDE>({a[i], a.row}, {b[j], b.row}, rows_ - i, columns_ - j, count,
-                             tile(i, j));
-      }
+                             tile(i, j), ahead);
   }
 
   // As add(a, a), but only on and below the diagonal.
@@ -49,6 +47,7 @@ class OuterSums {
  private:
   static constexpr int TALL = 4, WIDE = REGISTERS == 16 ? 3 : 4, TILE = padded(TALL * WIDE);
 
+  Index tiles() const { return ceil_div(rows_, TALL) * across_; }
   INLINE float* tile(std::size_t i, std::size_t j) const {
     return sums_ + (i / TALL * across_ + j / WIDE) * TILE;
   }
@@ -57,15 +56,19 @@ class OuterSums {
   }
   INLINE float* alone(Index i) const { return sums_ + size_ - (i + 1) * LANES; }
 
-  template <int ROWS, int COLUMNS>
-  static void sum_tile(Rows a, Rows b, Index rows, Index columns, Index count, float* to) {
+  template <int ROWS, int COLUMNS, class Ahead>
+  static void sum_tile(Rows a, Rows b, Index rows, Index columns, Index count, float* to,
+                       Ahead& lookahead) {
     if constexpr (ROWS > 1)
-      if (rows < ROWS) return sum_tile<ROWS - 1, COLUMNS>(a, b, rows, columns, count, to);
+      if (rows < ROWS) return sum_tile<ROWS - 1, COLUMNS>(a, b, rows, columns, count, to, lookahead);
     if constexpr (COLUMNS > 1)
-      if (columns < COLUMNS) return sum_tile<ROWS, COLUMNS - 1>(a, b, rows, columns, count, to);
+      if (columns < COLUMNS)
+        return sum_tile<ROWS, COLUMNS - 1>(a, b, rows, columns, count, to, lookahead);
+    Ahead ahead = lookahead;
     Vec sums[TILE];
     UNROLL for (int i = 0; i < TILE; ++i) sums[i] = Vec{};
     for (Index p = 0; p < count; p += LANES) {
+      ahead.step();
       Vec right[COLUMNS];
       UNROLL for (int c = 0; c < COLUMNS; ++c) right[c] = in_register(load(b[c] + p));
       UNROLL for (int r = 0; r < ROWS; ++r) {
@@ -74,6 +77,7 @@ class OuterSums {
           sums[r * WIDE + c] = fma(left, right[c], sums[r * WIDE + c]);
       }
     }
+    lookahead = ahead;
     UNROLL for (int i = 0; i < TILE; i += LANES) store(to + i, load(to + i) + lane_sums(sums + i));
   }
 

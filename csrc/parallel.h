@@ -38,6 +38,12 @@ void parallel_for([[maybe_unused]] int threads, Index count, Task task) {
   for (Index i = 0; i < count; ++i) task(0, i);
 }
 
+// Fewer threads for less `work`, counted in elements of a volume: each costs buffers, and waiting
+// for another core's cache.
+inline int useful_threads(int threads, Index work) {
+  return int(std::clamp<Index>(work / (1 << 14), 1, threads));
+}
+
 // A workspace for each thread, allocated here so that running out of memory can be reported.
 template <class Workspace, class... Arguments>
 std::vector<Workspace> per_thread(int threads, const Arguments&... arguments) {

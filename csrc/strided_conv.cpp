@@ -182,7 +182,7 @@ void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Ma
     if (addend && addend->data != image.data) w.list_image(*addend, band);
     w.list_image(image, band);
     w.list_maps(maps, next);
-    auto ahead = w.lines.spread_over(product_tiles(n.corners, band.voxels));
+    auto ahead = w.lines.spread_over(product_steps(n.corners, band.voxels, n.channels));
     each_panel(band.voxels, [&](Index j, auto vectors) {
       // Copied a panel at a time, the maps never leave the first cache.
       const Rows panel{w.maps.data, PANEL};
@@ -223,8 +223,8 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
       w.list_maps(maps, band);
       w.list_image(image, next);
       w.list_maps(partners, next);
-      const Index tiles = maps.empty() ? 0 : product_tiles(n.channels, band.voxels);
-      auto ahead = w.lines.spread_over(products[thread].tiles() + tiles);
+      const Index steps = maps.empty() ? 0 : product_steps(n.channels, band.voxels, n.corners);
+      auto ahead = w.lines.spread_over(products[thread].steps(band.voxels) + steps);
       read_image(w, band, image);
       if (sums) {
         w.read_maps(partners, band);

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ..attention_mix.op import attention_mix
+from ..attention_mix.reference import attend, project
 from ..checks import Triple, check_positive, triple
 from ..hartley.layout import check_group
 from ..hartley.module import SpectralLayer
 from ..parameters import Device, glorot_
-from .op import selu_attention
+from ..precision import cast
 
 
 class HartleyMHA3d(SpectralLayer):
@@ -55,23 +57,19 @@ class HartleyMHA3d(SpectralLayer):
         batch, *grid, channels = spectrum.shape
         tokens, members = math.prod(grid[:3]), math.prod(grid[3:])
         scale = (members * self.head_dim) ** -0.5
-        rows = spectrum.reshape(batch, 1, tokens * members, channels)
-        to_q, to_k, to_v = self.qkv_weight.to(rows.dtype).reshape(3, self.heads, -1, channels)
-        to_out = self.out_weight.to(rows.dtype).T.unflatten(0, (self.heads, -1))
-
-        def as_tokens(x: Tensor) -> Tensor:
-            return x.reshape(batch, x.shape[1], x.shape[2] // members, members * x.shape[3])
-
+        rows, heads = spectrum.reshape(batch, tokens, members, channels), self.heads
+        to_q, to_k, to_v = (
+            cast(self.qkv_weight, rows.dtype).reshape(3, heads, -1, channels).unbind()
+        )
+        to_out = cast(self.out_weight, rows.dtype).T.reshape(heads, -1, self.out_channels)
         if self.head_dim >= channels:
             # Moving the key projection onto the queries and the value projection onto the output
-            # leaves the spectrum itself as the keys and values of one head with more queries.
-            q = (rows @ (to_q.mT @ to_k)).flatten(1, 2)[:, None]
-            k, v, to_out = rows, rows, to_v.mT @ to_out
+            # leaves the spectrum itself as every head's keys and values.
+            mixed = attention_mix(rows, to_q.mT.bmm(to_k) * scale, to_v.mT.bmm(to_out))
         else:
-            q, k, v = rows @ to_q.mT, rows @ to_k.mT, rows @ to_v.mT
-        attended = selu_attention(as_tokens(q), as_tokens(k), as_tokens(v), scale)
-        by_head = attended.reshape(batch, self.heads, tokens * members, v.shape[3])
-        return (by_head @ to_out).sum(1).reshape(batch, *grid, self.out_channels)
+            q, k, v = (project(rows[:, None], each.mT) for each in (to_q * scale, to_k, to_v))
+            mixed = project(attend(q, k, v), to_out).sum(1)
+        return mixed.reshape(batch, *grid, self.out_channels)
 
     def any_weight(self) -> Tensor:
         return self.qkv_weight

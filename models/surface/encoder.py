@@ -3,10 +3,11 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastops.registration import is_eager
+from fastops.softmax_attention.op import softmax_attention
+from fastops.softmax_attention.reference import split_heads
 
 from .linear import add_linear, linear, linear_gelu
 
@@ -42,21 +43,19 @@ class Block(nn.Module):
         if first_only:
             x, attended = x[:, :1], self._attend_from_first(x)
         else:
-            attended = F.scaled_dot_product_attention(*self._project(x)).transpose(1, 2)
+            attended = softmax_attention(self._project(x))
         rows = x.flatten(0, 1)
         rows = add_linear(rows, attended.reshape(rows.shape), self.out.weight, self.out.bias)
         return self._feed_forward(rows).view(x.shape)
 
     def attention(self, x: Tensor) -> Tensor:
         """The weights that `forward` never stores: (batch, heads, queries, keys)."""
-        q, k, _ = self._project(x)
+        q, k, _ = split_heads(self._project(x))
         return (q @ k.mT * self.head_width**-0.5).softmax(-1)
 
-    def _project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _project(self, x: Tensor) -> Tensor:
         qkv = linear(self.attention_norm(x).flatten(0, 1), self.qkv.weight, self.qkv.bias)
-        # Split before transposing, and the three gradients stack straight into the product's rows.
-        q, k, v = qkv.view(*x.shape[:2], 3, self.heads, self.head_width).unbind(2)
-        return q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+        return qkv.view(*x.shape[:2], 3, self.heads, self.head_width)
 
     def _attend_from_first(self, x: Tensor) -> Tensor:
         """With one query, K's and V's matrices act on it and on its result, not on every token."""

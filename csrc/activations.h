@@ -1,30 +1,45 @@
-// SELU and its slope on a vector.
+// SELU, its slope, and the softmax's exponential, on vectors.
 #pragma once
 
 #include "simd.h"
 
 namespace fastops {
 
+constexpr float LOG2_E = 1.4426950408889634f;
 constexpr float SELU_SCALE = 1.0507009873554805f;
 constexpr float SELU_FLOOR = 1.7580993408473766f;  // scale * alpha: selu(-inf) is minus this
+
+constexpr float ROUNDER = 12582912.f;  // added to x, it leaves round(x) in the low bits
+// (2^r - 1) / r for |r| <= 1/2, from the highest power of r down.
+constexpr float SERIES[] = {0.00133335384f, 0.00966624563f, 0.0555050022f, 0.240223513f, 0.693147144f};
+
+// For x <= 0. Results stop at 2^-60, so that their products stay clear of denormals.
+INLINE Vec power_of_two(Vec x) {
+  x = larger(splat(-60.f), x);  // keeps NaN
+  const Vec rounded = x + ROUNDER, r = x - (rounded - ROUNDER);
+  const Vec power = Vec(Bits(splat(1.f)) + (Bits(rounded) << 23));
+  Vec series = splat(SERIES[0]);
+  UNROLL for (int i = 1; i < 5; ++i) series = fma(series, r, splat(SERIES[i]));
+  return fma(series * r, power, power);
+}
 
 // In place, within 6e-7 relative however small x is. The vectors advance together, a step at a
 // time: one alone is a chain too long for the processor to overlap with the next.
 template <int COUNT>
 INLINE void selu(Vec (&x)[COUNT]) {
-  const Vec log2e = splat(1.4426950408889634f), rounder = splat(12582912.f);
+  const Vec log2e = splat(LOG2_E), rounder = splat(ROUNDER);
   Vec r[COUNT], power[COUNT], series[COUNT];
 #define EACH UNROLL for (int v = 0; v < COUNT; ++v)
   EACH r[v] = larger(smaller(x[v], Vec{}), splat(-30.f));
   EACH power[v] = fma(r[v], log2e, rounder);  // the low bits now hold n = round(x log2 e)
   EACH r[v] = fma(r[v], log2e, rounder - power[v]);
   EACH power[v] = Vec(Bits(splat(SELU_FLOOR)) + (Bits(power[v]) << 23));  // SELU_FLOOR * 2^n
-  EACH series[v] = fma(r[v], splat(0.00133335384f), splat(0.00966624563f));  // (2^r - 1) / r
+  EACH series[v] = fma(r[v], splat(SERIES[0]), splat(SERIES[1]));
   EACH x[v] = fma(larger(Vec{}, x[v]), splat(SELU_SCALE), power[v] - SELU_FLOOR);  // keeps NaN
-  EACH series[v] = fma(series[v], r[v], splat(0.0555050022f));
+  EACH series[v] = fma(series[v], r[v], splat(SERIES[2]));
   EACH power[v] *= r[v];
-  EACH series[v] = fma(series[v], r[v], splat(0.240223513f));
-  EACH series[v] = fma(series[v], r[v], splat(0.693147144f));
+  EACH series[v] = fma(series[v], r[v], splat(SERIES[3]));
+  EACH series[v] = fma(series[v], r[v], splat(SERIES[4]));
   EACH x[v] = fma(series[v], power[v], x[v]);
 #undef EACH
 }

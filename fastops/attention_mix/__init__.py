@@ -1,0 +1,1 @@
+"""All heads of attention on a grouped spectrum, with their projections."""

@@ -1,0 +1,1 @@
+"""Softmax self-attention on packed queries, keys and values."""
