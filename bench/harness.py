@@ -13,7 +13,6 @@ from torch import Tensor
 from . import machine
 
 Function = Callable[..., Tensor]
-SECONDS_PER_CASE = 1.0
 
 
 @dataclass
@@ -28,6 +27,8 @@ class Case:
     whole_network: bool = False  # its input needs no gradient, and it takes minutes to compile
     tolerance: float = 1e-4
     in_papers: bool = False  # its forward pass is a row of the papers' tables
+    seconds: float = 1.0  # to spend on timing it
+    compile_ours: bool = False  # then stock is compiled too, whatever the options
 
 
 Measure = Callable[[Case], None]
@@ -66,11 +67,14 @@ def measure(benchmark: Any, case: Case, backward: bool, compiled: bool) -> None:
     gradient = torch.randn_like(output) if backward else None
     ours = _step(case.ours, case, gradient)
     peers = {name: _step(function, case, gradient) for name, function in case.stock.items()}
-    if compiled and peers:
+    if (compiled or case.compile_ours) and peers:
         torch.compiler.reset()
         last = torch.compile([*case.stock.values()][-1], dynamic=False)
         peers["compiled"] = _step(last, case, gradient)
         peers["compiled"]()
+    if case.compile_ours:
+        ours = _step(torch.compile(case.ours, dynamic=False), case, gradient)
+        ours()
 
     # One run of each checks its values, reads its memory and warms the allocator.
     start, peaks = time.perf_counter(), {}
@@ -80,7 +84,7 @@ def measure(benchmark: Any, case: Case, backward: bool, compiled: bool) -> None:
         assert error < case.tolerance, f"fastops and the {name} form differ by {error:.0e}"
     del result
     turn = time.perf_counter() - start
-    if turn < SECONDS_PER_CASE:
+    if turn < case.seconds:
         turn = sum(machine.seconds(run, device) for run in (ours, *peers.values()))
 
     times: dict[str, list[float]] = {name: [] for name in peers}
@@ -89,8 +93,8 @@ def measure(benchmark: Any, case: Case, backward: bool, compiled: bool) -> None:
         for name, run in peers.items():
             times[name].append(machine.seconds(run, device))
 
-    least = 3 if turn < 2 * SECONDS_PER_CASE else 1
-    rounds = min(200, max(least, int(SECONDS_PER_CASE / turn)))
+    least = 3 if turn < 2 else 1
+    rounds = min(200, max(least, int(case.seconds / turn)))
     benchmark.group = device
     benchmark.pedantic(machine.seconds, (ours, device), setup=time_peers, rounds=rounds)
 

@@ -15,6 +15,7 @@ from fastops.hartley.basis import waves
 from fastops.hartley.layout import to_grouped, to_plain
 from fastops.models.segmentation.ushaped import channels_last, cropped
 from fastops.models.segmentation.vnet import coarse_logits
+from fastops.strided_conv import reference as strided
 
 Layer = fastops.HartleyMHA3d | fastops.HartleyConv3d
 Transform = Callable[..., Tensor]
@@ -103,7 +104,7 @@ def spectral_layer(layer: Layer, via: str, x: Tensor) -> Tensor:
     return inverse(mix(layer, forward(x, layer.modes)), x.shape[2:])
 
 
-def _activate(step: Any, z: Tensor, far: Tensor | None = None) -> Tensor:
+def activate(step: Any, z: Tensor, far: Tensor | None = None) -> Tensor:
     flat = z.flatten(2)
     if step.point is not None:
         flat = torch.baddbmm(
@@ -113,25 +114,27 @@ def _activate(step: Any, z: Tensor, far: Tensor | None = None) -> Tensor:
 
 
 def block(module: Any, x: Tensor) -> Tensor:
-    return x + _activate(module, x, spectral_layer(module.spectral, "matmul", x))
+    return x + activate(module, x, spectral_layer(module.spectral, "matmul", x))
+
+
+def downsample(layer: Any, image: Tensor) -> Tensor:
+    return strided.downsample(image, layer.weight, layer.bias)
+
+
+def upsample(layer: Any, x: Tensor, shape: Sequence[int]) -> Tensor:
+    """The layer's first rows as one product, which usually beats ConvTranspose3d."""
+    return strided.upsample([x], layer.weight[: x.shape[1]], layer.bias, shape)
+
+
+def upsample_by_convolution(layer: Any, x: Tensor, shape: Sequence[int]) -> Tensor:
+    return cropped(F.conv_transpose3d(x, layer.weight, layer.bias, 2), shape)
 
 
 def _first_map(model: Any, stem: Iterable[Any], image: Tensor) -> Tensor:
-    d, h, w = image.shape[2:]
-    x = F.conv3d(
-        F.pad(image, (0, w % 2, 0, h % 2, 0, d % 2)), model.down.weight, model.down.bias, 2
-    )
+    x = downsample(model.down, image)
     for step in stem:
-        x = _activate(step, x)
+        x = activate(step, x)
     return x
-
-
-def _logits(model: Any, x: Tensor, shape: Sequence[int]) -> Tensor:
-    """The output layer's first rows as one product, which beats ConvTranspose3d."""
-    weight = model.head.weight[: x.shape[1]].flatten(1).T.expand(len(x), -1, -1)
-    corners = torch.bmm(weight, x.flatten(2)).unflatten(2, x.shape[2:])
-    logits = rearrange(corners, "b (c i j k) d h w -> b c (d i) (h j) (w k)", i=2, j=2, k=2)
-    return cropped(logits, shape) + model.head.bias[:, None, None, None]
 
 
 def network(model: Any, image: Tensor) -> Tensor:
@@ -139,7 +142,7 @@ def network(model: Any, image: Tensor) -> Tensor:
     maps = [_first_map(model, model.stem, image)]
     for each in model.blocks:
         maps.append(block(each, maps[-1]))
-    return _logits(model, torch.cat(maps, 1), image.shape[2:])
+    return upsample(model.head, torch.cat(maps, 1), image.shape[2:])
 
 
 def fno(model: Any, image: Tensor) -> Tensor:
@@ -148,14 +151,14 @@ def fno(model: Any, image: Tensor) -> Tensor:
     for each in model.blocks:
         layer = each.spectral
         spectrum = layer.mix(to_grouped(dht_matmul(x, layer.modes), layer.group).contiguous())
-        x = _activate(each, x, idht_matmul(to_plain(spectrum).contiguous(), x.shape[2:]))
-    return _logits(model, x, image.shape[2:])
+        x = activate(each, x, idht_matmul(to_plain(spectrum).contiguous(), x.shape[2:]))
+    return upsample(model.head, x, image.shape[2:])
 
 
 def u_shaped(model: Any, image: Tensor) -> Tensor:
     """V-Net-DS or UTNet. Their bodies are plain PyTorch, so stock gets the same savings."""
     finest, *coarser = model.body(channels_last(_first_map(model, [model.stem], image)))
-    logits = _logits(model, finest, image.shape[2:])
+    logits = upsample(model.head, finest, image.shape[2:])
     if coarser:
         logits += coarse_logits(coarser, model.head.weight.split(model.widths)[1:], image.shape[2:])
     return logits

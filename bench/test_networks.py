@@ -9,7 +9,7 @@ from torch import Tensor
 from fastops import models
 
 from . import stock, work
-from .harness import Case, Function, Measure, label, under_bfloat16
+from .harness import Case, Measure, label, under_bfloat16
 
 # Stock training on more voxels than this outgrows 24 GB where freed memory is kept for reuse.
 MOST_VOXELS_KEPT_WARM = 2**22
@@ -24,6 +24,21 @@ def fitting_modes(shape: Sequence[int], spare: int = 0) -> list[int]:
     return modes
 
 
+def network_case(
+    name: str, image: Tensor, backward: bool, modes: Sequence[int] | None = None
+) -> Case:
+    """Without `modes`, a U-shaped network."""
+    build, shape = getattr(models, name), image.shape[2:]
+    model = build(image.shape[1], 4, *([modes] if modes else []), device=image.device)
+    if modes:
+        forms = {"matmul": partial(stock.fno if name == "FNO" else stock.network, model)}
+        flops = work.network(model, shape, backward)
+    else:
+        forms = {"torch.nn": partial(stock.u_shaped, model)}
+        flops = work.u_shaped(model, shape, backward)
+    return Case(name, label(image), model, forms, [image], flops, [*model.parameters()], True, 1e-3)
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("name", ["HartleyMHA", "HNOSeg"])
 def test_network(
@@ -36,33 +51,21 @@ def test_network(
     precision: str,
 ) -> None:
     shape = image.shape[2:]
-    model = getattr(models, name)(image.shape[1], 4, fitting_modes(shape), device=image.device)
-    forms: dict[str, Function] = {"matmul": partial(stock.network, model)}
+    case = network_case(name, image, backward, fitting_modes(shape))
     kept_warm = image.is_cpu and not request.config.getoption("--default-allocator")
     if backward and kept_warm and shape.numel() > MOST_VOXELS_KEPT_WARM:
-        forms = {}
-    flops, parameters = work.network(model, shape, backward), [*model.parameters()]
-    case = Case(name, label(image), model, forms, [image], flops, parameters, True, 1e-3)
+        case.stock = {}
     case.in_papers = image_size in IN_PAPERS and precision == "float32"
     if precision == "bfloat16":
-        case.name, case.ours, case.tolerance = f"{name} bf16", under_bfloat16(model), 0.2
-        case.stock = {"own float32": model}
+        case.name, case.stock = f"{name} bf16", {"own float32": case.ours}
+        case.ours, case.tolerance = under_bfloat16(case.ours), 0.2
     measure(case)
 
 
 @pytest.mark.parametrize("backward", [False], ids=["forward"])
 @pytest.mark.parametrize("name", ["VNetDS", "UTNet", "FNO"])
 def test_comparison(measure: Measure, image: Tensor, image_size: str, name: str) -> None:
-    build, shape = (
-        partial(getattr(models, name), image.shape[1], 4, device=image.device),
-        image.shape[2:],
-    )
-    if name == "FNO":
-        model = build(fitting_modes(shape, spare=1))
-        forms, flops = {"matmul": partial(stock.fno, model)}, work.network(model, shape, False)
-    else:
-        model = build()
-        forms, flops = {"torch.nn": partial(stock.u_shaped, model)}, work.u_shaped(model, shape)
-    case = Case(name, label(image), model, forms, [image], flops, [*model.parameters()], True, 1e-3)
+    modes = fitting_modes(image.shape[2:], spare=1) if name == "FNO" else None
+    case = network_case(name, image, False, modes)
     case.in_papers = image_size in IN_PAPERS
     measure(case)

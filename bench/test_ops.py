@@ -34,7 +34,7 @@ def test_idht(measure: Measure, volume: Tensor, modes: Modes, backward: bool) ->
 
 def test_attention(measure: Measure, volume: Tensor, modes: Modes, backward: bool) -> None:
     sizes = 4, math.prod(modes), 8 * volume.shape[1]
-    qkv = torch.randn(3, 1, *sizes, device=volume.device).unbind()
+    qkv = torch.randn(3, len(volume), *sizes, device=volume.device).unbind()
     forms, flops = {"matmul": stock.attention}, work.attention(*sizes, backward)
     measure(Case("selu_attention", label(qkv[0]), fastops.selu_attention, forms, qkv, flops))
 

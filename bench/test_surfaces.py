@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch import Tensor
 
 import fastops
 from fastops import models
@@ -13,18 +14,18 @@ from .harness import Case, Measure, under_bfloat16
 
 VERTICES = 40962
 EMBEDDINGS = {
-    "paper": (32, 2, 192),
-    "single": (1, 2, 192),
-    "coarse": (32, 1, 192),
-    "fine": (32, 3, 192),
-    "paper-bf16": (32, 2, 192),
+    "paper": (32, 2),
+    "single": (1, 2),
+    "coarse": (32, 1),
+    "fine": (32, 3),
+    "paper-bf16": (32, 2),
 }
 # The paper's batches on a GPU; on a CPU, ones that take seconds.
 TRANSFORMERS = {
-    "paper-tiny": (models.sit_tiny, {"cpu": 32, "cuda": 256}),
-    "paper-small": (models.sit_small, {"cpu": 4, "cuda": 128}),
-    "single": (models.sit_tiny, {"cpu": 1, "cuda": 1}),
-    "paper-bf16": (models.sit_tiny, {"cpu": 1, "cuda": 256}),
+    "paper-tiny": ("sit_tiny", {"cpu": 32, "cuda": 256}),
+    "paper-small": ("sit_small", {"cpu": 4, "cuda": 128}),
+    "single": ("sit_tiny", {"cpu": 1, "cuda": 1}),
+    "paper-bf16": ("sit_tiny", {"cpu": 1, "cuda": 256}),
 }
 
 
@@ -34,16 +35,29 @@ def in_bfloat16(case: Case) -> Case:
     return case
 
 
+def embedding_case(x: Tensor, backward: bool, order: int = 2) -> Case:
+    batch, channels, _ = x.shape
+    layer = fastops.IcoPatchEmbed(channels, 192, fastops.ico_patches(6, order), device=x.device)
+    count, forms = len(layer.patches), {"gather": partial(stock_surface.embed, layer)}
+    flops = work.channel_mix(batch * count, layer.weight.shape[1], layer.dim, backward)
+    size = f"{batch}x{channels}, {count} patches"
+    return Case("patch_embed", size, layer, forms, [x], flops, [*layer.parameters()])
+
+
+def transformer_case(x: Tensor, backward: bool, name: str = "sit_tiny") -> Case:
+    batch, channels, _ = x.shape
+    model = getattr(models, name)(channels, 8, device=x.device)
+    forms = {"torch.nn": stock_surface.Transformer(model).train(backward)}
+    flops, parameters = work.transformer(model, batch, backward), [*model.parameters()]
+    return Case(name, f"{batch}x{channels}", model, forms, [x], flops, parameters, True)
+
+
 @pytest.mark.parametrize("variant", EMBEDDINGS)
 def test_embed(measure: Measure, device: str, backward: bool, variant: str) -> None:
-    batch, order, dim = EMBEDDINGS[variant]
+    batch, order = EMBEDDINGS[variant]
     if "bf16" in variant and device == "cpu":
         batch = 4  # torch's bfloat16 products crawl on processors without the instructions
-    layer = fastops.IcoPatchEmbed(4, dim, fastops.ico_patches(6, order), device=device)
-    x, count = torch.randn(batch, 4, VERTICES, device=device), len(layer.patches)
-    flops = work.channel_mix(batch * count, layer.weight.shape[1], layer.dim, backward)
-    forms, size = {"gather": partial(stock_surface.embed, layer)}, f"{batch}x4, {count} patches"
-    case = Case("patch_embed", size, layer, forms, [x], flops, [*layer.parameters()])
+    case = embedding_case(torch.randn(batch, 4, VERTICES, device=device), backward, order)
     measure(in_bfloat16(case) if "bf16" in variant else case)
 
 
@@ -66,12 +80,10 @@ def test_resample_rotate_and_embed_at_paper_size(
 
 @pytest.mark.parametrize("variant", TRANSFORMERS)
 def test_sit(measure: Measure, device: str, backward: bool, variant: str) -> None:
-    build, batches = TRANSFORMERS[variant]
+    name, batches = TRANSFORMERS[variant]
     torch.manual_seed(0)
-    model = build(4, 8, device=device)
-    forms = {"torch.nn": stock_surface.Transformer(model).train(backward)}
-    x = torch.randn(batches[device], 4, VERTICES, device=device)
-    flops, parameters = work.transformer(model, len(x), backward), [*model.parameters()]
-    case = Case(build.__name__, f"{len(x)}x4", model, forms, [x], flops, parameters, True)
+    case = transformer_case(
+        torch.randn(batches[device], 4, VERTICES, device=device), backward, name
+    )
     case.in_papers = variant in ("paper-tiny", "paper-small")
     measure(in_bfloat16(case) if "bf16" in variant else case)

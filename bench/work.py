@@ -57,12 +57,12 @@ def network(model: Any, image: Sequence[int], backward: bool) -> float:
     return products + sum(block(each.spectral, shape, backward) for each in model.blocks)
 
 
-def u_shaped(model: Any, image: Sequence[int]) -> float:
-    """The body's products in a forward pass, as torch counts them. The two ends add little."""
+def u_shaped(model: Any, image: Sequence[int], backward: bool) -> float:
+    """The body's products, as torch counts them. The two ends add little."""
     twin = type(model)(1, 1, channels=model.widths[0], device="meta")
     with FlopCounterMode(display=False) as counter:
         twin.body(torch.empty(1, model.widths[0], *halved(image), device="meta"))
-    return counter.get_total_flops()
+    return (3 if backward else 1) * counter.get_total_flops()
 
 
 def transformer(model: Any, batch: int, backward: bool) -> float:
