@@ -9,7 +9,7 @@ import torch
 from tabulate import tabulate
 from tqdm import tqdm
 
-from .errors import InputError
+from .errors import InputError, refuse
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -28,6 +28,10 @@ def say(*lines: str) -> None:
 def show(rows: Sequence[Mapping[str, object]]) -> None:
     cells = [{k: f"{v:.4g}" if isinstance(v, float) else v for k, v in row.items()} for row in rows]
     say(tabulate(cells, "keys", disable_numparse=True))
+
+
+def span(lowest: object, highest: object) -> str:
+    return str(lowest) if lowest == highest else f"{lowest} to {highest}"
 
 
 def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
@@ -52,3 +56,10 @@ def attempt_each(
                 problems.append(str(result))
             else:
                 yield result
+
+
+def do_each(function: Callable[[Item], None], items: Sequence[Item], label: str) -> None:
+    """As `attempt_each`, and then raise all the refusals."""
+    problems: list[str] = []
+    list(attempt_each(function, items, label, problems))
+    refuse(problems)

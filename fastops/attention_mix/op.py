@@ -44,7 +44,7 @@ def _context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> N
 
 
 def _backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-    return (None, None, None) if grad is None else _mix_backward(*ctx.saved_tensors, grad)
+    return (None,) * 3 if grad is None else tuple(_mix_backward(*ctx.saved_tensors, grad))
 
 
 def _empty_gradients(

@@ -1,11 +1,22 @@
 """Checks of `patch_embed`'s arguments."""
 
+from typing import NamedTuple
+
 from torch import Tensor
 
 from ..checks import check_floating, check_same_device
 from ..indices import check_integers, check_range
 from ..precision import types_agree
 from ..sphere.table import Barycentric, check_table
+
+
+class Gather(NamedTuple):
+    """Checked and contiguous, as the launchers take it. Tables are stacked, and have a choice."""
+
+    patches: Tensor
+    taps: Tensor | None
+    tap_weights: Tensor | None
+    choice: Tensor | None
 
 
 def check_shapes(

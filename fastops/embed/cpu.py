@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .. import native
 from ..precision import cast
-from .op import Gather
+from .checks import Gather
 
 
 def embed(x: Tensor, gather: Gather, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:

@@ -8,7 +8,7 @@ from triton import cdiv
 
 from ..tiles import block_size, dot_precision, launch, matrices, multiprocessors, tileable
 from . import gpu_kernels as kernels
-from .op import Gather
+from .checks import Gather
 
 WIDE, NARROW = 32, 16  # a tile's side that is kept, and the side that is summed over
 MOST_DIMS = 256  # a program gathers its tile once for this many outputs

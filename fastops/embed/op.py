@@ -1,6 +1,6 @@
 """`patch_embed`: operators and gradients."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from ..registration import register
 from ..shapes import contiguous
 from ..sphere.table import Barycentric
 from . import reference
-from .checks import check_indices, check_shapes, check_sources, check_types
+from .checks import Gather, check_indices, check_shapes, check_sources, check_types
 
 MOST_ELEMENTS = 2**29  # in a sample, a table or the patches: their offsets take 32 bits
 
@@ -42,15 +42,6 @@ def patch_embed(
     taps = (None, None) if tables is None else (tables.indices, tables.weights)
     weight, bias = cast(weight, torch.float32), None if bias is None else cast(bias, torch.float32)
     return _embed(x, patches, *taps, choice, weight, bias, autocast_dtype(x) or x.dtype, backend)
-
-
-class Gather(NamedTuple):
-    """Checked and contiguous, as the launchers take it. Tables are stacked, and have a choice."""
-
-    patches: Tensor
-    taps: Tensor | None
-    tap_weights: Tensor | None
-    choice: Tensor | None
 
 
 def _tables(taps: Tensor | None, tap_weights: Tensor | None) -> Barycentric | None:

@@ -17,7 +17,7 @@ def upsample(
     maps: Sequence[Tensor], weight: Tensor, bias: Tensor | None, shape: Sequence[int]
 ) -> Tensor:
     """A transposed convolution as one product, which is faster than `conv_transpose3d`."""
-    x = torch.cat(list(maps), 1)
+    x = maps[0] if len(maps) == 1 else torch.cat(list(maps), 1)
     batch, _, d, h, w = x.shape
     corners = weight.flatten(1).T.expand(batch, -1, -1) @ x.flatten(2)
     corners = corners.reshape(batch, weight.shape[1], 2, 2, 2, d, h, w)

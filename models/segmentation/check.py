@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from isal.isal_zlib import crc32
 
-from ..console import attempt_each, say
+from ..console import attempt_each, say, span
 from ..errors import InputError, about, refuse
 from ..options import PathLike
 from ..splits import leaks
@@ -115,5 +115,4 @@ def _inspect(case: Case, named: Labels | None, needs_mask: bool) -> Facts:
 
 
 def _span(triples: list[tuple[float, ...]] | list[Shape]) -> str:
-    ends = np.min(triples, axis=0), np.max(triples, axis=0)
-    return " to ".join(dict.fromkeys(map(in_ras_order, ends)))
+    return span(in_ras_order(np.min(triples, axis=0)), in_ras_order(np.max(triples, axis=0)))

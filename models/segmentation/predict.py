@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..console import progress, say
-from ..errors import InputError, about, refuse
+from ..errors import about, collecting, refuse
 from ..options import Device, PathLike, choose_device
 from ..outputs import check_free, file_name
 from ..splits import Split, only
@@ -45,21 +45,17 @@ def predict(
     check_free([path for pair in targets for path in pair], overwrite, inputs)
 
     # One bad case does not hold up the others.
-    written, problems = [], []
+    written, problems = [], list[str]()
     for case, (mask_file, picture) in progress(
         list(zip(cases, targets, strict=True)), "predicting"
     ):
-        try:
-            with about(case):
-                scan = read_scan(open_channels(case, segmenter.description.channels))
-                mask = segmenter.segment(scan, size)
-        except InputError as error:
-            problems.append(str(error))
-            continue
-        scan.grid.write_mask(mask_file, mask)
-        save_picture(picture, views(scan, mask))
-        say(*(f"note: {case}: {note}" for note in scan.notes))
-        written.append(mask_file)
+        with collecting(problems), about(case):
+            scan = read_scan(open_channels(case, segmenter.description.channels))
+            mask = segmenter.segment(scan, size)
+            scan.grid.write_mask(mask_file, mask)
+            save_picture(picture, views(scan, mask))
+            say(*(f"note: {case}: {note}" for note in scan.notes))
+            written.append(mask_file)
     say(f"Wrote {len(written)} of {len(cases)} masks to {out}")
     refuse(problems)
     return written

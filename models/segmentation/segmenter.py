@@ -47,6 +47,10 @@ class Description:
     orientation: str = ORIENTATION
     normalisation: str = NORMALISATION
 
+    @property
+    def distinct_sizes(self) -> list[Size]:
+        return ["full"] if self.shapes["full"] == self.shapes["training"] else ["full", "training"]
+
     def build(self) -> nn.Module:
         return NETWORKS[self.model](len(self.channels), len(self.labels), **self.architecture)
 

@@ -94,9 +94,10 @@ def _score(run: Run, cases: list[Case]) -> Row:
     for case in progress(cases, "scoring"):
         scan, truth = read_labelled(case, description)
         for way, size in _WAYS.items():
-            with about(case):
-                mask = segmenter.segment(scan, size)
-            scores = score_regions(truth, mask, scan.grid.spacing, description.regions)
+            if size in description.distinct_sizes:  # or else the full size's scores stand
+                with about(case):
+                    mask = segmenter.segment(scan, size)
+                scores = score_regions(truth, mask, scan.grid.spacing, description.regions)
             rows += [{"case": case.name, "way": way, "region": k, **v} for k, v in scores.items()]
     write_csv(run.folder / "test.csv", rows)
     means = {way: summarise([row for row in rows if row["way"] == way])[-1] for way in _WAYS}

@@ -69,10 +69,7 @@ def train_on(cases: list[Case], survey: Survey, run: Run) -> None:
     description = _describe(run, survey, training + validation)
     with seeded(run.options["seed"]):
         segmenter = Segmenter(description.build(), description)
-    shape = tuple(description.shapes["training"])
-    sizes: list[Size] = (
-        ["full"] if description.shapes["full"] == list(shape) else ["full", "training"]
-    )
+    shape, sizes = tuple(description.shapes["training"]), description.distinct_sizes
     parameters = sum(each.numel() for each in segmenter.network.parameters())
     say(
         f"Training {description.model} ({parameters:,} parameters) at {in_ras_order(shape)} "

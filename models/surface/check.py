@@ -6,7 +6,7 @@ from pathlib import Path
 
 from isal.isal_zlib import crc32
 
-from ..console import attempt_each, say
+from ..console import attempt_each, say, span
 from ..errors import about, collecting, refuse
 from ..options import PathLike
 from ..splits import leaks
@@ -62,12 +62,12 @@ def check(
     say(*(f"note: {each.entry}: {note}" for each in facts for note in each.notes))
     channels = _channels(facts, problems) if facts else []
     refuse(problems)
-    sizes = sorted({each.vertices for each in facts})
+    sizes = [each.vertices for each in facts]
     say(
         f"{len(facts)} hemispheres of {len({each.entry.subject for each in facts})} subjects; "
         f"channels: {', '.join(channels)}",
         f"{len({each.entry.sphere for each in facts})} spheres of "
-        f"{' to '.join(dict.fromkeys(map(str, (sizes[0], sizes[-1]))))} vertices",
+        f"{span(min(sizes), max(sizes))} vertices",
     )
     if unmasked := sum(each.cortex == each.vertices for each in facts):
         say(f"note: {unmasked} hemispheres have no mask and no NaN, so their medial wall is data")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import model_file
 from ..console import progress
-from ..errors import InputError, about, reading, refuse
+from ..errors import InputError, about, collecting, reading, refuse
 from ..options import PathLike
 from .cohort import Cohort, Entry
 from .cortex import Reader
@@ -85,18 +85,14 @@ class Regressor:
         self, cohort: Cohort, entries: list[Entry], reader: Reader, notes: list[str]
     ) -> Iterator[tuple[Entry, Tensor, Tensor | None]]:
         """Each entry's maps and confounds as a batch of one. Refusals are raised after the last."""
-        description, device, problems = self.description, self.network.token.device, []
+        description, device, problems = self.description, self.network.token.device, list[str]()
         confounds = confound_table(cohort, entries, description.confounds).to(device)
         for entry, values in progress(list(zip(entries, confounds, strict=True)), "predicting"):
-            try:
-                with about(entry):
-                    cortex = reader.read(entry, description.channels)
-            except InputError as error:
-                problems.append(str(error))
-                continue
-            notes += [f"note: {entry}: {note}" for note in cortex.notes]
-            maps = description.standardised(reader.on_icosphere(entry, cortex))
-            yield entry, maps[None].to(device), or_none(values[None])
+            with collecting(problems), about(entry):
+                cortex = reader.read(entry, description.channels)
+                notes += [f"note: {entry}: {note}" for note in cortex.notes]
+                maps = description.standardised(reader.on_icosphere(entry, cortex))
+                yield entry, maps[None].to(device), or_none(values[None])
         refuse(problems)
 
 

@@ -2,17 +2,15 @@
 
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 import fastops
 
-from ..console import say
-from ..errors import InputError, about, refuse
+from ..console import do_each, say
+from ..errors import InputError, about, collecting, refuse
 from ..outputs import check_free
 from .contents import Maps, Sphere, with_unlabelled
 from .files import as_mask, read_maps, read_sphere
@@ -22,7 +20,6 @@ from .hemispheres import Hemisphere, parse_hemisphere
 DEFAULT_ORDER = 6
 RADIUS = 100  # FreeSurfer's and Workbench's
 KEPT_BYTES = 2**30  # of inputs, between checking and resampling; larger ones are read again
-MOST_THREADS = 4  # parsing holds the interpreter's lock, so more would only hold more memory
 
 
 def resample(
@@ -74,18 +71,15 @@ def resample(
             cortex, side = as_mask(region), region.hemisphere
     resampler = _Resampler(source, target, cortex)
 
-    problems, names, kept = [], [], {}
+    problems, names, kept = list[str](), [], {}
     for path in paths:
-        try:
+        with collecting(problems):
             maps = read_on_source(path, side)
             with about(path):
                 resampler.table(maps)
-        except InputError as error:
-            problems.append(str(error))
-            continue
-        names.append(_output_name(path, maps))
-        if maps.values.nbytes * len(paths) <= KEPT_BYTES:
-            kept[path] = maps
+            names.append(_output_name(path, maps))
+            if maps.values.nbytes * len(paths) <= KEPT_BYTES:
+                kept[path] = maps
     refuse(problems)
 
     results = _output_paths(paths, names, Path(out))
@@ -94,11 +88,11 @@ def resample(
     inputs = [Path(each) for each in (*paths, sphere, to, mask) if each is not None]
     check_free(results + extra, overwrite, inputs)
 
-    def convert(path: Path, result: Path) -> None:
-        write_maps(result, resampler(kept.get(path) or read_on_source(path, side)))
+    def convert(item: int) -> None:
+        maps = kept.get(paths[item]) or read_on_source(paths[item], side)
+        write_maps(results[item], resampler(maps))
 
-    with ThreadPoolExecutor(min(MOST_THREADS, torch.get_num_threads() + 1)) as pool:
-        list(pool.map(convert, paths, results))
+    do_each(convert, range(len(paths)), "resampling")
     for path in extra:
         write_sphere(path, target)
     count = "1 file" if len(results) == 1 else f"{len(results):,} files"

@@ -13,8 +13,8 @@ from torch import nn
 from torch.optim import Optimizer
 
 from .. import model_file
-from ..console import attempt_each
-from ..errors import InputError, reading, refuse
+from ..console import do_each
+from ..errors import InputError, reading
 from ..options import choose_device
 
 History = list[dict[str, float]]
@@ -85,9 +85,7 @@ class Run:
 
     def prepare(self, store: Callable[[int], None], items: int, label: str) -> None:
         """Call `store` on this process's share of the items, and wait for the other processes."""
-        problems: list[str] = []
-        list(attempt_each(store, self.share(items), label, problems))
-        refuse(problems)
+        do_each(store, self.share(items), label)
         self.processes.wait_for_everyone()
 
     @contextmanager
