@@ -13,7 +13,8 @@ from torch import Tensor
 import fastops
 from fastops.hartley.basis import waves
 from fastops.hartley.layout import to_grouped, to_plain
-from fastops.models.segmentation.ushaped import channels_last, cropped
+from fastops.models.segmentation.convolution import channels_last
+from fastops.models.segmentation.ushaped import cropped
 from fastops.models.segmentation.vnet import coarse_logits
 from fastops.strided_conv import reference as strided
 
@@ -156,8 +157,9 @@ def fno(model: Any, image: Tensor) -> Tensor:
 
 
 def u_shaped(model: Any, image: Tensor) -> Tensor:
-    """V-Net-DS or UTNet. Their bodies are plain PyTorch, so stock gets the same savings."""
-    finest, *coarser = model.body(channels_last(_first_map(model, [model.stem], image)))
+    """V-Net-DS or UTNet. Stock gets the body's layout and algebra, without its kernels."""
+    with fastops.use_backend("reference"):
+        finest, *coarser = model.body(channels_last(_first_map(model, [model.stem], image)))
     logits = upsample(model.head, finest, image.shape[2:])
     if coarser:
         logits += coarse_logits(coarser, model.head.weight.split(model.widths)[1:], image.shape[2:])

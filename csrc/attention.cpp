@@ -14,7 +14,7 @@ struct Softmax {
   // Backward, `peak` is the logarithm of the whole total, and this is grad_out . out.
   alignas(CACHE_LINE) float mean_gradient[QUERIES];
 
-  void start(Index) {
+  void start() {
     std::fill_n(peak, QUERIES, std::numeric_limits<float>::lowest());
     std::fill_n(total, QUERIES, 0.f);
   }
@@ -170,12 +170,12 @@ void softmax_attention_backward(int threads, float scale, Array q, Array k, Arra
   const Operands in(q, k, v, grad_out);
   in.check(out, in.queries, in.values);
   in.check_totals(log_totals);
-  require(in.features == in.values, "values must be as wide as keys");
+  require(in.values <= in.features, "values may be no wider than keys");
   const auto recall = [&](Softmax& softmax, const AttentionBackward& w, Index head, Block block) {
     std::fill_n(softmax.peak, QUERIES, 0.f);
     std::copy_n(log_totals.floats() + head * in.queries + block.first, block.count, softmax.peak);
     const Columns& output = w.grad_q;  // which is free until the block runs
-    output.read(Tokens::of(out, head), block);
+    output.read(Tokens::of(out, head), block, in.values);
     for (Index i = 0; i < block.count; i += LANES) {
       Vec sum{};
       for (Index f = 0; f < in.values; ++f) sum = fma(load(output[f] + i), load(w.grad_out[f] + i), sum);

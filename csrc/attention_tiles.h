@@ -82,9 +82,10 @@ class Columns : public Rows {
     for (Index f = 0; f < features_; ++f) scale_row(factor, (*this)[f], count);
   }
 
-  void read(Tokens tokens, Block block) const {
-    for (Index f = 0; f < features_; ++f) store((*this)[f] + padded(block.count) - LANES, Vec{});
-    copy_transposed(tokens.from(block.first).by_token(), *this, block.count, features_);
+  void read(Tokens tokens, Block block) const { read(tokens, block, features_); }
+  void read(Tokens tokens, Block block, Index features) const {
+    for (Index f = 0; f < features; ++f) store((*this)[f] + padded(block.count) - LANES, Vec{});
+    copy_transposed(tokens.from(block.first).by_token(), *this, block.count, features);
   }
 
   // `tokens` must have contiguous features.
@@ -100,7 +101,7 @@ class Columns : public Rows {
 
 // An activation turns a tile of scores, (keys, queries from `first` on), into weights in place.
 struct Selu {
-  void start(Index) {}
+  void start() {}
 
   void activate(Rows scores, Index keys, Index, Index queries) const {
     for (Index j = 0; j < keys; ++j)
@@ -145,7 +146,7 @@ struct Attention {
   void run(Activation& activation, const Keys& keys, Index queries) const {
     const Rows tile{weights, PANEL};
     out.clear(queries);
-    activation.start(queries);
+    activation.start();
     for (Index j = 0; j < keys.count; j += KEYS)
       each_panel(queries, [&](Index i, auto vectors) {
         const Index count = std::min(KEYS, keys.count - j);

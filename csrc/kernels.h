@@ -52,15 +52,21 @@ void fold_norm_backward(int threads, Doubles mean, Doubles covariance, Maybe spe
 // three: the output, or the gradient of the weight or the input when `output` holds a gradient.
 void frequency_conv(int threads, Index missing, Array weight, Array input, Array output);
 
+// Of x, (batch, voxels, channels). `moments` are each sample's mean and 1 / deviation.
+void volume_norm(int threads, Index activation, double eps, Array x, Array gain, Array shift,
+                 Array y, Doubles moments);
+void volume_norm_backward(int threads, Index activation, Array x, Array gain, Array y,
+                          Doubles moments, Array grad_y, Array grad_x, Array grad_gain,
+                          Array grad_shift);
+
 // Convolutions of kernel and stride 2, between an image and maps of half its size. `weight` is
-// (the maps' channels, 8 * the image's channels). `addend` may be `image` itself.
+// (the maps' channels, the image's channels, 2, 2, 2). `addend` may be `image` itself.
 void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Maybe addend,
               Array image);
-// Writes `maps`, if any. With `partners`, also their products with the image, which is the weight's
-// gradient, as partial `sums`: (parts, the partners' channels, 8 * the image's channels + 1),
-// whose last column is unused.
+// Writes `maps`, if any. With `partners`, also their `products` with the image, which are the
+// weight's gradient, and the sums of either one's channels, which are a bias's.
 void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<Array> partners,
-                std::vector<Array> maps, Maybe sums);
+                std::vector<Array> maps, Maybe products, Maybe partner_sums, Maybe image_sums);
 
 // Patches of x, (batch, channels, vertices), times `weight`. With `taps`, (tables, vertices, 3),
 // the patches index those, and `choice` holds each sample's table.

@@ -179,6 +179,8 @@ PyMethodDef methods[] = {
     KERNEL(fold_norm),
     KERNEL(fold_norm_backward),
     KERNEL(frequency_conv),
+    KERNEL(volume_norm),
+    KERNEL(volume_norm_backward),
     KERNEL(upsample),
     KERNEL(downsample),
     KERNEL(embed),

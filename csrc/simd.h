@@ -208,6 +208,39 @@ INLINE float lane_sum(Vec x) {
   return sum;
 }
 
+// Half a vector from each of `even` and `odd`, in turns, and the reverse.
+#if defined(__AVX512F__)
+INLINE Vec zip(const float* even, const float* odd) {
+  const __m512i order = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  return _mm512_permutex2var_ps(_mm512_castps256_ps512(_mm256_loadu_ps(even)), order,
+                                _mm512_castps256_ps512(_mm256_loadu_ps(odd)));
+}
+INLINE void unzip(Vec x, float* even, float* odd) {
+  const __m512i order = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15);
+  const __m512 sorted = _mm512_maskz_permutexvar_ps(0xFFFF, order, x);
+  _mm256_storeu_ps(even, _mm512_extractf32x8_ps(sorted, 0));
+  _mm256_storeu_ps(odd, _mm512_extractf32x8_ps(sorted, 1));
+}
+#elif defined(__AVX2__) && !defined(FASTOPS_WIDE)
+INLINE Vec zip(const float* even, const float* odd) {
+  const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+  return _mm256_permutevar8x32_ps(_mm256_loadu2_m128(odd, even), order);
+}
+INLINE void unzip(Vec x, float* even, float* odd) {
+  const __m256i order = _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7);
+  _mm256_storeu2_m128(odd, even, _mm256_permutevar8x32_ps(x, order));
+}
+#else
+INLINE Vec zip(const float* even, const float* odd) {
+  Vec x{};
+  UNROLL for (int i = 0; i < LANES; ++i) x[i] = (i % 2 ? odd : even)[i / 2];
+  return x;
+}
+INLINE void unzip(Vec x, float* even, float* odd) {
+  UNROLL for (int i = 0; i < LANES; ++i) (i % 2 ? odd : even)[i / 2] = x[i];
+}
+#endif
+
 // Into the second cache. It never faults, whatever the address.
 INLINE void prefetch(const void* start, Index bytes_on = 0) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(start) + bytes_on;

@@ -7,30 +7,44 @@
 namespace fastops {
 namespace {
 
-constexpr Index BAND_VOXELS = 384;
+constexpr Index BAND_VOXELS = 288;
 
 // A few whole rows of one plane of the maps.
 struct Band {
   Index sample, d, h, rows, voxels;
 };
 
+// The image's channels whose corners are in cache at one time.
+struct Group {
+  Index first, channels;
+  Index corners() const { return 8 * channels; }
+};
+
 struct Layout {
-  Index batch, depth, height, width, channels, corners, rows_in_band, bands_in_plane, row;
+  Index batch, depth, height, width, channels, image_channels, corners;
+  Index group_size, groups, rows_in_band, bands_in_plane, row;
 
   Layout(const Array& image, const Array& weight)
       : batch(image.size[0]), depth(ceil_div(image.size[2], 2)), height(ceil_div(image.size[3], 2)),
-        width(ceil_div(image.size[4], 2)), channels(weight.size[0]), corners(8 * image.size[1]) {
-    require(image.rank == 5 && weight.is_packed_floats({channels, corners}), "bad image or weight");
-    rows_in_band = std::clamp<Index>(BAND_VOXELS / width, 1, height);
-    bands_in_plane = ceil_div(height, rows_in_band);
-    row = std::max<Index>(PANEL, padded(rows_in_band * width));
+        width(ceil_div(image.size[4], 2)), channels(weight.size[0]), image_channels(image.size[1]),
+        corners(8 * image_channels) {
+    require(image.rank == 5 && weight.is_packed_floats({channels, image_channels, 2, 2, 2}),
+            "bad image or weight");
+    group_size = std::min<Index>(image_channels, image.stride[1] == 1 ? 16 : 4);
+    groups = ceil_div(image_channels, group_size);
+    bands_in_plane = ceil_div(height, std::max<Index>(BAND_VOXELS / width, 1));
+    rows_in_band = ceil_div(height, bands_in_plane);
+    row = (padded(rows_in_band * width) + LANES) | CACHE_LINE / sizeof(float);
   }
 
-  void check(const std::vector<Array>& maps) const {
+  void check(const std::vector<Array>& maps, bool written) const {
     Index total = 0;
     for (const Array& map : maps) {
-      require(map.has_shape({batch, map.size[1], depth, height, width}) && map.contiguous_from(3),
-              "maps must be half the image's size, with contiguous planes");
+      const bool interleaved = !written && !map.is_bfloat16 &&
+                               (height == 1 || map.stride[3] == width * map.stride[4]);
+      require(map.has_shape({batch, map.size[1], depth, height, width}) &&
+                  (map.contiguous_from(3) || interleaved),
+              "maps must be half the image's size, with evenly spaced planes");
       total += map.size[1];
     }
     require(maps.empty() || total == channels, "the maps do not match the weight");
@@ -38,117 +52,156 @@ struct Layout {
 
   Index bands() const { return batch * depth * bands_in_plane; }
 
+  int useful(int threads) const {
+    return useful_threads(threads, batch * depth * height * width * (channels + corners));
+  }
+
   Band band(Index number) const {
     const Index plane = number / bands_in_plane, h = number % bands_in_plane * rows_in_band;
     const Index rows = std::min(rows_in_band, height - h);
     return {plane / depth, plane % depth, h, rows, rows * width};
   }
+
+  Group group(Index number) const {
+    return {number * group_size, std::min(group_size, image_channels - number * group_size)};
+  }
 };
 
-// visit(channel, the band's voxels in it), counting channels through all the maps.
-template <class Visit>
-INLINE void each_channel(const std::vector<Array>& maps, const Band& band, Visit visit) {
-  Index channel = 0;
+INLINE Index start_in(const Array& map, const Band& band) {
+  return band.sample * map.stride[0] + band.d * map.stride[2] + band.h * map.stride[3];
+}
+
+// Copies `count` of the band's voxels from `first` on, and zeroes the rest of the last vector.
+INLINE void read_maps(const std::vector<Array>& maps, const Band& band, Index first, Index count,
+                      Rows to) {
   for (const Array& map : maps) {
-    const Index start = band.sample * map.stride[0] + band.d * map.stride[2] + band.h * map.size[4];
-    map.typed(start, [&](auto* run) INLINED {
-      for (Index c = map.size[1], step = map.stride[1]; c > 0; --c, run += step)
-        visit(channel++, run);
-    });
+    const Index channels = map.size[1], step = map.stride[1];
+    if (map.contiguous_from(3))
+      map.typed(start_in(map, band) + first, [=](auto* run) INLINED {
+        for (Index c = 0; c < channels; ++c, run += step)
+          each_part(count, [=](Index i, auto lanes) INLINED {
+            store(to[c] + i, load(run + i, lanes));
+          });
+      });
+    else {
+      for (Index c = 0; c < channels; ++c) store(to[c] + padded(count) - LANES, Vec{});
+      const float* from = map.floats() + start_in(map, band) + first * map.stride[4];
+      copy_transposed({from, map.stride[4], step}, to, count, channels);
+    }
+    to.data = to[channels];
   }
 }
 
-// Where a band's row r of the corners (channel, i, j, *) lies in the image, or -1 past an odd side.
-// `pair` numbers (channel, i, j).
-INLINE Index image_row(const Array& image, const Band& band, Index pair, Index r) {
-  const Index d = 2 * band.d + (pair >> 1 & 1), h = 2 * (band.h + r) + (pair & 1);
-  if (d >= image.size[2] || h >= image.size[3]) return -1;
-  return band.sample * image.stride[0] + (pair >> 2) * image.stride[1] + d * image.stride[2] +
-         h * image.stride[3];
+void write_maps(Rows from, const Band& band, const std::vector<Array>& maps) {
+  for (const Array& map : maps)
+    for (Index c = 0; c < map.size[1]; ++c, from.data += from.row)
+      map.typed(start_in(map, band) + c * map.stride[1],
+                [&](auto* run) INLINED { copy_run(from.data, 1, run, 1, band.voxels); });
 }
+
+// The rows of the image that hold a band's corners (channel, i, j, *). `pair` numbers (channel, i,
+// j). Past an odd side there are fewer than the band has.
+struct ImageRows {
+  Index start, step, count;
+
+  INLINE ImageRows(const Array& image, const Band& band, Index pair) : step(2 * image.stride[3]) {
+    const Index d = 2 * band.d + (pair >> 1 & 1), h = 2 * band.h + (pair & 1);
+    count = d < image.size[2] ? std::min(band.rows, (image.size[3] - h + 1) / 2) : 0;
+    start = !count ? 0
+                   : band.sample * image.stride[0] + (pair >> 2) * image.stride[1] +
+                         d * image.stride[2] + h * image.stride[3];
+  }
+};
+
+// What the next band needs, to be fetched during this one's products.
+class Upcoming : public LineList {
+ public:
+  void add_maps(const std::vector<Array>& maps, const Band& band) {
+    for (const Array& map : maps) add_channels(map, start_in(map, band), band.rows);
+  }
+
+  void add_image(const Array& image, const Band& band) {
+    for (Index pair : {0, 2})
+      if (const ImageRows rows(image, band, pair); rows.count)
+        add_channels(image, rows.start, std::min(2 * band.rows, image.size[3] - 2 * band.h));
+  }
+
+ private:
+  void add_channels(const Array& volume, Index start, Index rows) {
+    const Index runs = volume.contiguous_from(3) ? volume.size[1] : volume.stride[1] == 1;
+    for (Index c = 0; c < runs; ++c)
+      volume.typed(start + c * volume.stride[1],
+                   [&](auto* run) { add(run, rows * volume.stride[3] * sizeof *run); });
+  }
+};
 
 struct Workspace {
-  const Layout& n;
   Scratch memory;
-  Rows maps, corners;
-  float* zipped;  // one pair of corners, in the image's order
-  LineList lines;
+  Rows maps, partners, corners;
+  Upcoming upcoming;
 
   explicit Workspace(const Layout& n)
-      : n(n), memory(Scratch::zeros((n.channels + n.corners + 2) * n.row)), maps{memory, n.row},
-        corners{maps[n.channels], n.row}, zipped(corners[n.corners]) {}
-
-  void read_maps(const std::vector<Array>& from, const Band& band) {
-    const Index voxels = band.voxels;
-    each_channel(from, band, [voxels, maps = maps](Index c, auto* run) INLINED {
-      store(maps[c] + padded(voxels) - LANES, Vec{});
-      copy_run(run, 1, maps[c], 1, voxels);
-    });
-  }
-
-  void list_maps(const std::vector<Array>& of, const Band& band) {
-    each_channel(of, band, [&](Index, auto* run) { lines.add(run, band.voxels * sizeof *run); });
-  }
-
-  void list_image(const Array& image, const Band& band) {
-    const Index rows = std::min(2 * band.rows, image.size[3] - 2 * band.h);
-    for (Index pair = 0; image.contiguous_from(3) && pair < n.corners / 2; pair += 2)
-      if (const Index at = image_row(image, band, pair, 0); at >= 0)
-        image.typed(at, [&](auto* run) { lines.add(run, rows * image.size[4] * sizeof *run); });
-  }
+      : memory((2 * n.channels + 8 * n.group_size) * n.row), maps{memory, n.row},
+        partners{maps[n.channels], n.row}, corners{partners[n.channels], n.row} {}
 };
 
-void zip(const float* __restrict even, const float* __restrict odd, float* __restrict to,
-         Index count, float bias) {
-  for (Index i = 0; i < count; ++i) {
-    to[2 * i] = even[i] + bias;
-    to[2 * i + 1] = odd[i] + bias;
-  }
-}
-
-void unzip(const float* __restrict from, float* __restrict even, float* __restrict odd,
-           Index count) {
-  for (Index i = 0; i < count; ++i) {
-    even[i] = from[2 * i];
-    odd[i] = from[2 * i + 1];
-  }
-}
-
-// to = a + b, where b may be `to`: the overlapping last vector is summed before anything is stored.
-template <class Item>
-INLINE void add_run(const float* a, const float* b, Item* to, Index count) {
-  if (count < LANES) return store(to, load(a, int(count)) + load(b, int(count)), int(count));
-  const Vec last = load(a + count - LANES) + load(b + count - LANES);
-  for (Index i = 0; i < count - LANES; i += LANES) store(to + i, load(a + i) + load(b + i));
-  store(to + count - LANES, last);
-}
-
-void write_image(Workspace& w, const Band& band, const Maybe& bias, const Maybe& addend,
-                 const Array& image) {
-  for (Index pair = 0; pair < w.n.corners / 2; ++pair) {
-    zip(w.corners[2 * pair], w.corners[2 * pair + 1], w.zipped, padded(band.voxels),
-        bias ? bias->floats()[pair / 4] : 0);
-    for (Index r = 0; r < band.rows; ++r)
-      if (const Index at = image_row(image, band, pair, r); at >= 0)
-        image.typed(at, [&, from = w.zipped + 2 * r * w.n.width](auto* to) INLINED {
-          if (addend) add_run(from, addend->floats() + at, to, image.size[4]);
-          else copy_run(from, 1, to, 1, image.size[4]);
+template <bool ADDS>
+void write_image(Rows corners, const Band& band, Group group, const Maybe& bias,
+                 const Maybe& addend, const Array& image) {
+  const Index length = image.size[4], width = ceil_div(length, 2);
+  for (Index pair = 0; pair < 4 * group.channels; ++pair) {
+    const ImageRows rows(image, band, 4 * group.first + pair);
+    const Vec constant = splat(bias ? bias->floats()[group.first + pair / 4] : 0);
+    const float *even = corners[2 * pair], *before = ADDS ? addend->floats() + rows.start : nullptr;
+    image.typed(rows.start, [&](auto* start) INLINED {
+      for (Index r = 0, at = 0; r < rows.count; ++r, at += rows.step, even += width)
+        each_part(length, [=](Index i, auto lanes) INLINED {
+          const Vec sum = zip(even + (i >> 1), even + corners.row + (i >> 1)) + constant;
+          store(start + at + i, ADDS ? sum + load(before + at + i, lanes) : sum, lanes);
         });
+    });
   }
 }
 
-void read_image(Workspace& w, const Band& band, const Array& image) {
-  const Index row = 2 * w.n.width;
-  for (Index i = 2 * band.voxels; i < 2 * padded(band.voxels); ++i) w.zipped[i] = 0;
-  for (Index pair = 0; pair < w.n.corners / 2; ++pair) {
-    for (Index r = 0; r < band.rows; ++r) {
-      float* to = w.zipped + r * row;
-      to[row - 1] = 0;
-      if (const Index at = image_row(image, band, pair, r); at < 0) std::fill_n(to, row, 0.f);
-      else
-        image.typed(at, [&](auto* from) { copy_run(from, image.stride[4], to, 1, image.size[4]); });
+// With `sums`, also adds up each channel.
+void read_image(const Array& image, const Band& band, Group group, Rows corners, float* sums) {
+  const Index length = image.size[4], width = ceil_div(length, 2), step = image.stride[4];
+  const bool interleaved = image.stride[1] == 1 && step > 1 && !image.is_bfloat16;
+  for (Index corner = 0; corner < group.corners(); ++corner) {
+    const bool whole = (step == 1 || length % 2 == 0) &&
+                       ImageRows(image, band, corner / 2 % 4).count == band.rows;
+    for (Index i = whole ? padded(band.voxels) - LANES : 0; i < band.voxels; i += LANES)
+      store(corners[corner] + i, Vec{});
+  }
+  for (Index pair = 0; pair < (interleaved ? 4 : 4 * group.channels); ++pair) {
+    const ImageRows rows(image, band, 4 * group.first + pair);
+    float* even = corners[2 * pair];
+    image.typed(rows.start, [&](auto* start) INLINED {
+      for (Index r = 0, at = 0; r < rows.count; ++r, at += rows.step, even += width)
+        if (step == 1)
+          each_part(length, [=](Index i, auto lanes) INLINED {
+            unzip(load(start + at + i, lanes), even + (i >> 1), even + corners.row + (i >> 1));
+          });
+        else
+          for (Index k = 0; k < std::min<Index>(2, length); ++k) {
+            const Index count = (length - k + 1) / 2;
+            float* to = even + k * corners.row;
+            if (!interleaved) copy_run(start + at + k * step, 2 * step, to, 1, count);
+            else
+              copy_transposed({image.floats() + rows.start + at + k * step, 2 * step, 1},
+                              {to, 8 * corners.row}, count, group.channels);
+          }
+    });
+  }
+  for (Index c = 0; sums && c < group.channels; ++c) {
+    Vec sum{};
+    for (Index i = 0; i < band.voxels; i += LANES) {
+      const auto two = [&](int k) INLINED {
+        return load(corners[8 * c + k] + i) + load(corners[8 * c + k + 1] + i);
+      };
+      sum += (two(0) + two(2)) + (two(4) + two(6));
     }
-    unzip(w.zipped, w.corners[2 * pair], w.corners[2 * pair + 1], padded(band.voxels));
+    sums[group.first + c] += lane_sum(sum);
   }
 }
 
@@ -162,82 +215,137 @@ struct AssignWithBias {
   }
 };
 
+// One thread's sums for the gradients. A part is the weight's, with each row's sum after each
+// group's columns, and then the sums of the image's channels.
+class Products {
+ public:
+  Products(const Layout& n, bool needed) : n_(n) {
+    for (Index g = 0; needed && g < n.groups; ++g) sums_.emplace_back(n.channels, n.group(g).corners());
+  }
+
+  static Index image_sums(const Layout& n) { return n.channels * (n.corners + n.groups); }
+
+  Index steps(Index voxels) const { return sums_.empty() ? 0 : n_.groups * sums_[0].steps(voxels); }
+
+  void add(Index group, Rows partners, Rows corners, Index voxels, LineList::Cursor& ahead) {
+    sums_[group].add(partners, corners, voxels, ahead);
+    for (Index c = 0; group == 0 && c < n_.channels; ++c) {
+      Vec sum{};
+      for (Index i = 0; i < voxels; i += LANES) sum += load(partners[c] + i);
+      sums_[0].add_alone(c, sum);
+    }
+  }
+
+  void finish(float* part) {
+    for (Index g = 0; g < n_.groups; part += n_.channels * (n_.group(g++).corners() + 1))
+      sums_[g].finish(part);
+  }
+
+  static void write(const Layout& n, const double* total, float* weight, float* of_partners,
+                    float* of_image) {
+    for (Index g = 0; g < n.groups; ++g)
+      for (Index c = 0, corners = n.group(g).corners(); c < n.channels; ++c, total += corners + 1) {
+        std::copy_n(total, corners, weight + c * n.corners + 8 * n.group(g).first);
+        if (of_partners && g == 0) of_partners[c] = float(total[corners]);
+      }
+    if (of_image) std::copy_n(total, n.image_channels, of_image);
+  }
+
+ private:
+  const Layout& n_;
+  std::vector<OuterSums> sums_;
+};
+
 }  // namespace
 
 void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Maybe addend,
               Array image) {
   const Layout n(image, weight);
-  n.check(maps);
+  n.check(maps, false);
   require(!maps.empty() && image.contiguous_from(0), "needs maps and a contiguous image");
-  require(!bias || bias->is_packed_floats({image.size[1]}), "bad bias");
+  require(!bias || bias->is_packed_floats({n.image_channels}), "bad bias");
   require(!addend || (addend->size == image.size && addend->contiguous_from(0) &&
                       !addend->is_bfloat16), "bad addend");
   prefer_huge_pages(image);
 
+  threads = n.useful(threads);
   auto workspaces = per_thread<Workspace>(threads, n);
   parallel_for(threads, n.bands(), [&](int thread, Index number) {
     Workspace& w = workspaces[thread];
     const Band band = n.band(number), next = n.band(std::min(number + 1, n.bands() - 1));
-    w.lines.clear();
-    if (addend && addend->data != image.data) w.list_image(*addend, band);
-    w.list_image(image, band);
-    w.list_maps(maps, next);
-    auto ahead = w.lines.spread_over(product_steps(n.corners, band.voxels, n.channels));
-    each_panel(band.voxels, [&](Index j, auto vectors) {
-      // Copied a panel at a time, the maps never leave the first cache.
-      const Rows panel{w.maps.data, PANEL};
-      const Index count = std::min<Index>(vectors * LANES, band.voxels - j);
-      each_channel(maps, band, [=](Index c, auto* run) INLINED {
-        if (count < vectors * LANES) return copy_run(run + j, 1, panel[c], 1, count);
-        UNROLL for (int i = 0; i < PANEL; i += LANES)
-          if (i < vectors * LANES) store(panel[c] + i, load(run + j + i));
+    w.upcoming.clear();
+    w.upcoming.add_maps(maps, next);
+    if (addend && addend->data != image.data) w.upcoming.add_image(*addend, next);
+    w.upcoming.add_image(image, next);
+    auto ahead = w.upcoming.spread_over(product_steps(n.corners, band.voxels, n.channels));
+    for (Index g = 0; g < n.groups; ++g) {
+      const Group group = n.group(g);
+      each_panel(band.voxels, [&](Index j, auto vectors) {
+        // With one group each panel is used once, and they can all share the first cache.
+        const Rows panel{w.maps.data + (n.groups > 1 ? j * n.channels : 0), vectors * LANES};
+        if (g == 0 && j + panel.row <= band.voxels) read_maps(maps, band, j, vectors * LANES, panel);
+        else if (g == 0) read_maps(maps, band, j, band.voxels - j, panel);
+        multiply_panel<vectors>(group.corners(), 0, n.channels,
+                                {weight.floats() + 8 * group.first, 1, n.corners}, panel,
+                                Assign{{w.corners.data + j, n.row}}, ahead);
       });
-      multiply_panel<vectors>(n.corners, 0, n.channels, {weight.floats(), 1, n.corners}, panel,
-                              Assign{{w.corners.data + j, n.row}}, ahead);
-    });
-    write_image(w, band, bias, addend, image);
+      (addend ? write_image<true> : write_image<false>)(w.corners, band, group, bias, addend, image);
+    }
   });
 }
 
 void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<Array> partners,
-                std::vector<Array> maps, Maybe sums) {
+                std::vector<Array> maps, Maybe products, Maybe partner_sums, Maybe image_sums) {
   const Layout n(image, weight);
-  n.check(maps);
-  n.check(partners);
-  require(!bias || bias->is_packed_floats({n.channels}), "bad bias");
-  require(
-      sums ? !partners.empty() && sums->is_packed_floats({sums->size[0], n.channels, n.corners + 1})
-           : partners.empty(),
-      "bad sums");
+  n.check(maps, true);
+  n.check(partners, false);
+  for (const Maybe& each : {bias, partner_sums})
+    require(!each || each->is_packed_floats({n.channels}), "bad bias");
+  require(!image_sums || image_sums->is_packed_floats({n.image_channels}), "bad bias");
+  require(products ? !partners.empty() &&
+                         products->is_packed_floats({n.channels, n.image_channels, 2, 2, 2})
+                   : partners.empty() && !partner_sums && !image_sums,
+          "bad products");
   for (const Array& map : maps) prefer_huge_pages(map);
 
+  threads = n.useful(threads);
   auto workspaces = per_thread<Workspace>(threads, n);
-  auto products = per_thread<OuterSums>(threads, sums ? n.channels : 0, n.corners);
-  const Index parts = sums ? sums->size[0] : n.bands();
+  auto summers = per_thread<Products>(threads, n, bool(products));
+  const Index parts = products ? threads * std::clamp<Index>(n.bands() / (8 * threads), 1, 16) : n.bands();
+  const PartSums sums(1, parts, products ? Products::image_sums(n) + n.image_channels : 0);
   parallel_for(threads, parts, [&](int thread, Index part) {
     Workspace& w = workspaces[thread];
-    for (Index number = part * n.bands() / parts; number < (part + 1) * n.bands() / parts;
-         ++number) {
-      const Band band = n.band(number), next = n.band(std::min(number + 1, n.bands() - 1));
-      w.lines.clear();
-      w.list_maps(maps, band);
-      w.list_image(image, next);
-      w.list_maps(partners, next);
+    float* of_image = products ? sums.part(0, part) + Products::image_sums(n) : nullptr;
+    if (products) std::fill_n(of_image, n.image_channels, 0.f);
+    for (Index i = part * n.bands() / parts; i < (part + 1) * n.bands() / parts; ++i) {
+      const Band band = n.band(i), next = n.band(std::min(i + 1, n.bands() - 1));
+      w.upcoming.clear();
+      w.upcoming.add_image(image, next);
+      w.upcoming.add_maps(partners, next);
+      w.upcoming.add_maps(maps, next);
       const Index steps = maps.empty() ? 0 : product_steps(n.channels, band.voxels, n.corners);
-      auto ahead = w.lines.spread_over(products[thread].steps(band.voxels) + steps);
-      read_image(w, band, image);
-      if (sums) {
-        w.read_maps(partners, band);
-        products[thread].add(w.maps, w.corners, band.voxels, ahead);
+      auto ahead = w.upcoming.spread_over(summers[thread].steps(band.voxels) + steps);
+      read_maps(partners, band, 0, band.voxels, w.partners);
+      for (Index g = 0; g < n.groups; ++g) {
+        const Group group = n.group(g);
+        read_image(image, band, group, w.corners, image_sums ? of_image : nullptr);
+        if (products) summers[thread].add(g, w.partners, w.corners, band.voxels, ahead);
+        const auto product = [&](auto finish) {
+          multiply(n.channels, band.voxels, group.corners(),
+                   {weight.floats() + 8 * group.first, n.corners, 1}, w.corners, finish, ahead);
+        };
+        if (maps.empty()) continue;
+        if (g == 0) product(AssignWithBias{w.maps, bias ? bias->floats() : nullptr});
+        else product(Accumulate{w.maps});
       }
-      if (maps.empty()) continue;
-      multiply(n.channels, band.voxels, n.corners, {weight.floats(), n.corners, 1}, w.corners,
-               AssignWithBias{w.maps, bias ? bias->floats() : nullptr}, ahead);
-      each_channel(maps, band,
-                   [&](Index c, auto* run) { copy_run(w.maps[c], 1, run, 1, band.voxels); });
+      write_maps(w.maps, band, maps);
     }
-    if (sums) products[thread].finish(sums->floats() + part * n.channels * (n.corners + 1));
+    if (products) summers[thread].finish(sums.part(0, part));
   });
+  if (products)
+    Products::write(n, sums.total(0).data(), products->floats(),
+                    partner_sums ? partner_sums->floats() : nullptr,
+                    image_sums ? image_sums->floats() : nullptr);
 }
 
 }  // namespace fastops

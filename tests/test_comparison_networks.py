@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from fastops.models import FNO, UTNet, VNetDS
+from fastops.models.segmentation.convolution import Conv3d, Doubling3d, channels_last
 
-from .compare import assert_close, disturbed
+from .compare import TOLERANCE, assert_close, disturbed
 
 TINY = {
     "FNO": partial(FNO, 2, 3, (1, 2, 2), channels=4, blocks=2),
@@ -187,6 +188,33 @@ def test_autocast(network):
     assert_close(result, network(image), 0.1)
     result.square().mean().backward()
     assert all(each.grad.isfinite().all() for each in network.parameters())
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 9), (5, 2, 2), (9, 1, 1), (6, 7, 8)])
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_convolutions_of_thin_maps_train_in_bfloat16(shape, batch, autocast):
+    for layer in (
+        Conv3d(32, 16, 3, padding=1),
+        Conv3d(32, 16, 3, 2, 1),
+        Conv3d(32, 32, 3, padding=1, groups=4),
+        Doubling3d(32, 16, 3),
+    ):
+        x = channels_last(torch.randn(batch, 32, *shape)).bfloat16()
+        layer = layer if autocast else layer.bfloat16()
+        exact = copy.deepcopy(layer).double()
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            got = layer(x)
+            assert_close(torch.no_grad()(layer)(x), want := exact(x.double()))
+        assert got.dtype == torch.bfloat16
+        for y in (got, want):
+            y.float().square().sum().backward()
+        assert_close(layer.weight.grad, exact.weight.grad, TOLERANCE[torch.bfloat16])
+
+
+def test_inference_matches_training(network):
+    image = torch.randn(1, 2, 19, 12, 11)
+    assert_close(torch.no_grad()(network)(image), network(image), 1e-4)
 
 
 def test_bad_input_is_explained(network):

@@ -4,11 +4,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def split_heads(qkv: Tensor) -> list[Tensor]:
-    """Split before transposing, and the three gradients stack straight into packed rows."""
-    return [each.transpose(1, 2) for each in qkv.unbind(2)]
-
-
-def attention(qkv: Tensor) -> Tensor:
-    q, k, v = split_heads(qkv)
-    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2)
+def attention(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+    width = v.shape[3]
+    if width < q.shape[3]:  # torch's fused kernels want one width
+        return attention(q, k, F.pad(v, (0, q.shape[3] - width)), scale)[..., :width]
+    return F.scaled_dot_product_attention(q, k, v, scale=scale).transpose(1, 2)

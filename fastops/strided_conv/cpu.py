@@ -1,4 +1,4 @@
-"""Launches the C++ convolutions. `weight` is (maps' channels, 8 * image's channels)."""
+"""Launches the C++ convolutions."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import native
+from ..shapes import with_whole_planes
 
 
 def upsample(
@@ -16,22 +17,30 @@ def upsample(
     image: Tensor,
 ) -> None:
     with native.writable(image) as (written,):
-        native.run("upsample", [*map(native.readable, maps)], weight, bias, addend, written)
+        native.run("upsample", [*map(_readable, maps)], weight, bias, addend, written)
 
 
-def downsample(
+def downsample(image: Tensor, weight: Tensor, bias: Tensor, out: Tensor) -> None:
+    with native.writable(out) as written:
+        native.run("downsample", native.readable(image), weight, bias, [], written, *[None] * 3)
+
+
+def backward(
     image: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    partners: Sequence[Tensor],
     maps: Sequence[Tensor],
-) -> Tensor | None:
-    """Write `maps`. With `partners`, return the weight's gradient between them and `image`."""
-    sums = None
-    if partners:
-        parts = min(16 * torch.get_num_threads(), 1 + partners[0][:, 0].numel() // 4096)
-        sums = weight.new_empty((parts, weight.shape[0], weight.shape[1] + 1))
-    with native.writable(*maps) as written:
-        inputs = native.readable(image), weight, bias, [*map(native.readable, partners)]
-        native.run("downsample", *inputs, written, sums)
-    return None if sums is None else sums[:, :, :-1].sum(0)
+    grad_weight: Tensor,
+    grad_bias: Tensor | None,
+    grad_maps: Sequence[Tensor],
+) -> None:
+    sums = (None, grad_bias) if grad_maps else (grad_bias, None)
+    with native.writable(*grad_maps) as written:
+        inputs = native.readable(image), weight, None, [*map(_readable, maps)]
+        native.run("downsample", *inputs, written, grad_weight, *sums)
+
+
+def _readable(x: Tensor) -> Tensor:
+    """The kernel also reads float32 whose planes are evenly spaced, as in channels-last."""
+    if x.dtype == torch.float32 and x.stride(3) == x.shape[4] * x.stride(4):
+        return x
+    return with_whole_planes(native.readable(x))

@@ -1,12 +1,14 @@
-"""Launches the Triton convolutions. `weight` is (maps' channels, 8 * image's channels)."""
+"""Launches the Triton convolutions."""
 
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+import torch
 from torch import Tensor
 from triton import cdiv
 
+from ..shapes import with_whole_planes
 from ..tiles import dot_precision, launch, multiprocessors
 from . import gpu_kernels as kernels
 
@@ -20,33 +22,39 @@ def upsample(
     addend: Tensor | None,
     image: Tensor,
 ) -> None:
+    maps, weight = [*map(with_whole_planes, maps)], weight.flatten(1)
     programs = _tiles(maps[0]) * cdiv(weight.shape[1], CORNERS)
     arguments = tuple(map(_map, maps)), weight, bias, addend, _image(image)
     _launch(kernels.upsample_tiles, programs, image, *arguments)
 
 
-def downsample(
+def downsample(image: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
+    programs = _tiles(out) * cdiv(out.shape[1], CHANNELS)
+    arguments = _image(image), weight.flatten(1), bias, _map(out)
+    _launch(kernels.downsample_tiles, programs, image, *arguments)
+
+
+def backward(
     image: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    partners: Sequence[Tensor],
     maps: Sequence[Tensor],
-) -> Tensor | None:
-    """Write `maps`. With `partners`, return the weight's gradient between them and `image`."""
-    for x, rows in _with_rows(maps):
-        programs = _tiles(x) * cdiv(x.shape[1], CHANNELS)
-        arguments = _image(image), weight[rows], None if bias is None else bias[rows], _map(x)
-        _launch(kernels.downsample_tiles, programs, image, *arguments)
-    if not partners:
-        return None
-    tiles = _tiles(partners[0])
+    grad_weight: Tensor,
+    grad_bias: Tensor | None,
+    grad_maps: Sequence[Tensor],
+) -> None:
+    for x, rows in _with_rows(grad_maps):
+        downsample(image, weight[rows], None, x)
+    tiles = _tiles(maps[0])
     tiles_per_part = cdiv(tiles, 8 * multiprocessors(image))
-    sums = weight.new_empty((cdiv(tiles, tiles_per_part), *weight.shape))
-    for x, rows in _with_rows(partners):
-        programs = len(sums) * cdiv(x.shape[1], CHANNELS) * cdiv(weight.shape[1], CORNERS)
+    sums = weight.new_empty((cdiv(tiles, tiles_per_part), *weight.flatten(1).shape))
+    for x, rows in _with_rows([*map(with_whole_planes, maps)]):
+        programs = len(sums) * cdiv(x.shape[1], CHANNELS) * cdiv(sums.shape[2], CORNERS)
         parts = sums[:, rows], sums.stride(0), tiles, tiles_per_part
         _launch(kernels.weight_gradient_tiles, programs, image, _image(image), _map(x), *parts)
-    return sums.sum(0)
+    torch.sum(sums, 0, out=grad_weight.flatten(1))
+    if grad_bias is not None:
+        incoming = image if grad_maps else maps[0]
+        torch.sum(incoming, (0, 2, 3, 4), dtype=torch.float32, out=grad_bias)
 
 
 def _launch(kernel: Any, programs: int, like: Tensor, *arguments: Any) -> None:

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backend import choose, launchers
+from ..backend import choose, launchers, needs_checks
 from ..checks import check_floating, check_lengths, check_operands
 from ..precision import cast, without_autocast, working_dtype
 from ..recycling import new_map
 from ..registration import define, may_overwrite, register
-from ..shapes import contiguous, with_whole_planes
+from ..shapes import contiguous
 from . import reference
 
 LARGEST_PLANE = 2**31  # a GPU kernel counts the voxels of a halved plane in 32 bits
@@ -70,16 +70,13 @@ def _check(image: Sequence[int], weight: Tensor, maps: Sequence[Tensor]) -> None
         check_operands(weight, map=(each, (batch, each.shape[1], *halved(shape))))
 
 
-def _matrix(weight: Tensor) -> Tensor:
-    return weight.flatten(1).contiguous()
-
-
 def _empty_map(
     image: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype, backend: str
 ) -> Tensor:
-    check_floating("image", image)
-    _check(image.shape, weight, [])
-    check_operands(image, weight=(weight, weight.shape), bias=(bias, weight.shape[:1]))
+    if needs_checks(backend):
+        check_floating("image", image)
+        _check(image.shape, weight, [])
+        check_operands(image, weight=(weight, weight.shape), bias=(bias, weight.shape[:1]))
     return new_map(image, (image.shape[0], weight.shape[0], *halved(image.shape[2:])), dtype)
 
 
@@ -89,7 +86,7 @@ def _downsample(
     out = _empty_map(image, weight, bias, dtype, backend)
     if out.numel():
         run = launchers("strided_conv", backend).downsample
-        run(image, _matrix(weight), bias.contiguous(), [], [out])
+        run(image, weight.contiguous(), bias.contiguous(), out)
     return out
 
 
@@ -103,8 +100,7 @@ def _down_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     grad_image = None
     if ctx.needs_input_grad[0]:
         grad_image = _up(weight, None, None, image.shape[2:], image.dtype, ctx.backend, [grad])
-    (grad_weight,) = _gradients(image, weight, False, ctx.backend, [grad])
-    return grad_image, grad_weight, grad.sum((0, 2, 3, 4), dtype=torch.float32), None, None
+    return grad_image, *_gradients(image, weight, False, True, ctx.backend, [grad]), None, None
 
 
 def _empty_image(
@@ -117,8 +113,9 @@ def _empty_image(
     maps: Sequence[Tensor],
 ) -> Tensor:
     size = (maps[0].shape[0], weight.shape[1], *shape)
-    _check(size, weight, maps)
-    check_operands(weight, bias=(bias, size[1:2]), addend=(addend, size))
+    if needs_checks(backend):
+        _check(size, weight, maps)
+        check_operands(weight, bias=(bias, size[1:2]), addend=(addend, size))
     return weight.new_empty(size, dtype=dtype)
 
 
@@ -139,8 +136,9 @@ def _upsample(
 def _check_in_place(
     image: Tensor, weight: Tensor, bias: Tensor | None, backend: str, maps: Sequence[Tensor]
 ) -> None:
-    _check(image.shape, weight, maps)
-    check_operands(image, weight=(weight, weight.shape), bias=(bias, image.shape[1:2]))
+    if needs_checks(backend):
+        _check(image.shape, weight, maps)
+        check_operands(image, weight=(weight, weight.shape), bias=(bias, image.shape[1:2]))
     if not (maps and image.is_contiguous()):
         raise ValueError("the operator takes at least one map and a contiguous image")
 
@@ -162,7 +160,7 @@ def _launch_upsample(
 ) -> None:
     if image.numel():
         run = launchers("strided_conv", backend).upsample
-        run([*map(with_whole_planes, maps)], _matrix(weight), contiguous(bias), addend, image)
+        run(maps, weight.contiguous(), contiguous(bias), addend, image)
 
 
 def _up_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -173,30 +171,34 @@ def _up_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _up_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     weight, *maps = ctx.saved_tensors
-    grad_weight, *grad_maps = _gradients(grad, weight, True, ctx.backend, maps)
-    grad_bias = grad.sum((0, 2, 3, 4), dtype=torch.float32) if ctx.has_bias else None
-    return grad_weight, grad_bias, grad if ctx.has_addend else None, None, None, None, grad_maps
+    grad_weight, grad_bias, *grad_maps = _gradients(
+        grad, weight, True, ctx.has_bias, ctx.backend, maps
+    )
+    grad_bias, grad_addend = grad_bias if ctx.has_bias else None, grad if ctx.has_addend else None
+    return grad_weight, grad_bias, grad_addend, None, None, None, grad_maps
 
 
 def _empty_gradients(
-    image: Tensor, weight: Tensor, of_maps: bool, backend: str, maps: Sequence[Tensor]
+    image: Tensor, weight: Tensor, of_maps: bool, biased: bool, backend: str, maps: Sequence[Tensor]
 ) -> list[Tensor]:
-    check_operands(weight, image=(image, image.shape))
-    _check(image.shape, weight, maps)
+    if needs_checks(backend):
+        check_operands(weight, image=(image, image.shape))
+        _check(image.shape, weight, maps)
+    grad_bias = weight.new_empty(weight.shape[1 if of_maps else 0] if biased else 0)
     grad_maps = [new_map(each, each.shape, each.dtype) for each in maps if of_maps]
-    return [weight.new_empty(weight.shape), *grad_maps]
+    return [weight.new_empty(weight.shape), grad_bias, *grad_maps]
 
 
 def _strided_conv_backward(
-    image: Tensor, weight: Tensor, of_maps: bool, backend: str, maps: Sequence[Tensor]
+    image: Tensor, weight: Tensor, of_maps: bool, biased: bool, backend: str, maps: Sequence[Tensor]
 ) -> list[Tensor]:
-    """The weight's gradient, whichever side is the incoming one, then the maps' if asked."""
-    grad_weight, *grad_maps = _empty_gradients(image, weight, of_maps, backend, maps)
+    """Of the weight and the bias. With `of_maps`, `image` is the incoming one and theirs follow."""
+    grads = _empty_gradients(image, weight, of_maps, biased, backend, maps)
     if not (image.numel() and maps):
-        return [grad_weight.zero_(), *grad_maps]
-    run = launchers("strided_conv", backend).downsample
-    products = run(image, _matrix(weight), None, [*map(with_whole_planes, maps)], grad_maps)
-    return [grad_weight.copy_(products.view(weight.shape)), *grad_maps]
+        return [each.zero_() for each in grads]
+    outputs = grads[0], grads[1] if biased else None, grads[2:]
+    launchers("strided_conv", backend).backward(image, weight.contiguous(), maps, *outputs)
+    return grads
 
 
 _down = register(_downsample, _empty_map, _down_context, _down_backward)

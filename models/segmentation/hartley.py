@@ -21,6 +21,8 @@ from fastops.hartley.module import SpectralLayer
 from fastops.parameters import Device
 from fastops.recompute import recomputed
 
+from .convolution import Conv3d
+
 
 class LocalBlock3d(nn.Module):
     """A residual 3x3x3 convolution, which the paper's networks do not have.
@@ -32,7 +34,7 @@ class LocalBlock3d(nn.Module):
         super().__init__()
         # Groups save work, and keep small maps off torch's slow CPU convolution.
         groups = channels // math.gcd(channels, 8)
-        self.conv = nn.Conv3d(channels, channels, 3, padding=1, groups=groups, bias=False)
+        self.conv = Conv3d(channels, channels, 3, padding=1, groups=groups, bias=False)
         self.mix = Activation3d(channels)
 
     def forward(self, x: Tensor) -> Tensor:

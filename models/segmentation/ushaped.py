@@ -2,37 +2,29 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
 from fastops import Activation3d, Downsample3d, Upsample3d
 from fastops.checks import check_layer_input, check_positive
-from fastops.precision import cast, working_dtype
+from fastops.volume_norm.op import volume_norm
+
+from .convolution import channels_last
 
 LEVELS = 5
 
 
 class VolumeNorm(nn.GroupNorm):
-    """LN over channels and space together.
-
-    On channels-last maps torch's GroupNorm keeps one running sum a channel, and loses digits.
-    """
+    """LN over channels and space together, and the activation after it. Channels-last."""
 
     def __init__(self, channels: int) -> None:
         super().__init__(1, channels, eps=1e-3)
 
-    def forward(self, x: Tensor) -> Tensor:
-        rows, width = cast(x, working_dtype(x)).movedim(1, -1).flatten(3), x.shape[4]
-        centred = rows - rows.mean((1, 2, 3), keepdim=True)
-        lengths = torch.linalg.vector_norm(centred, dim=3, keepdim=True)
-        variance = lengths.square().mean((1, 2), keepdim=True) / rows.shape[3]
-        gain = self.weight.repeat(width) * (variance + self.eps).rsqrt()
-        y = torch.addcmul(self.bias.repeat(width), centred, gain)
-        return cast(y, x.dtype).unflatten(3, (width, x.shape[1])).movedim(-1, 1)
+    def forward(self, x: Tensor, activation: str = "none") -> Tensor:
+        return volume_norm(x, self.weight, self.bias, self.eps, activation)
 
 
 class UShapedNetwork(nn.Module):
-    """Halve the image, run a `body` of plain PyTorch layers, and return logits at full size."""
+    """Halve the image, run a channels-last `body`, and return logits at full size."""
 
     def __init__(self, in_channels: int, classes: int, channels: int, head_levels: int) -> None:
         super().__init__()
@@ -57,11 +49,6 @@ class UShapedNetwork(nn.Module):
 
     def _logits(self, maps: list[Tensor], shape: Sequence[int]) -> Tensor:
         return self.head(maps, shape)
-
-
-def channels_last(x: Tensor) -> Tensor:
-    """The format in which torch's 3D convolutions are fastest."""
-    return x.contiguous(memory_format=torch.channels_last_3d)
 
 
 def cropped(x: Tensor, shape: Sequence[int]) -> Tensor:

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 
 from fastops.parameters import Device
 from fastops.precision import cast, working_dtype
+from fastops.softmax_attention.op import softmax_attention
 
+from .convolution import Conv3d, Doubling3d
 from .ushaped import UShapedNetwork, VolumeNorm, cropped
 
 HEADS = 4
@@ -24,13 +26,14 @@ class _Residual(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         self.steps = nn.Sequential(
-            *(VolumeNorm(inputs), nn.ReLU(), nn.Conv3d(inputs, width, 3, padding=1, bias=False)),
-            *(VolumeNorm(width), nn.ReLU(), nn.Conv3d(width, width, 3, padding=1, bias=False)),
+            *(VolumeNorm(inputs), nn.ReLU(), Conv3d(inputs, width, 3, padding=1, bias=False)),
+            *(VolumeNorm(width), nn.ReLU(), Conv3d(width, width, 3, padding=1, bias=False)),
         )
-        self.shortcut = nn.Identity() if inputs == width else nn.Conv3d(inputs, width, 1)
+        self.shortcut = nn.Identity() if inputs == width else Conv3d(inputs, width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.steps(x) + self.shortcut(x)
+        norm, _, conv, next_norm, _, next_conv = self.steps  # the norms do the ReLUs' work
+        return next_conv(next_norm(conv(norm(x, "relu")), "relu")) + self.shortcut(x)
 
 
 class PooledAttention(nn.Module):
@@ -56,13 +59,8 @@ class PooledAttention(nn.Module):
         cells = torch.cartesian_prod(*[torch.arange(CELLS, device=x.device)] * 3)
         one_hot = F.one_hot(cells, CELLS).flatten(1).to(k.dtype).expand(*k.shape[:2], -1, -1)
         queries = torch.cat([q, *(self._position_scores(q, axis) for axis in range(3))], -1)
-        attended = F.scaled_dot_product_attention(
-            queries.flatten(1, 3).transpose(1, 2),
-            torch.cat([k, one_hot], -1),
-            F.pad(v, (0, 3 * CELLS)),  # the fused kernels want one width
-            scale=self.scale,
-        )
-        attended = attended[..., : v.shape[-1]].transpose(1, 2).flatten(2)
+        queries, keys = queries.flatten(1, 3).transpose(1, 2), torch.cat([k, one_hot], -1)
+        attended = softmax_attention(queries, keys, v, self.scale).flatten(2)
         return self.out(attended).unflatten(1, x.shape[2:]).movedim(-1, 1)
 
     def _position_scores(self, q: Tensor, axis: int) -> Tensor:
@@ -107,7 +105,7 @@ class _Down(nn.Module):
 class _Up(nn.Module):
     def __init__(self, width: int, attends: bool) -> None:
         super().__init__()
-        self.enlarge = nn.ConvTranspose3d(2 * width, width, 2, 2)
+        self.enlarge = Doubling3d(2 * width, width, 2)
         self.transformer = _Transformer(width, 2 * width) if attends else None
         self.residual = _Residual(2 * width, width)
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 from einops import repeat
 from torch import Tensor, nn
 
@@ -12,6 +11,7 @@ from fastops.parameters import Device
 from fastops.precision import cast, function_dtype
 from fastops.strided_conv.op import upsample
 
+from .convolution import Conv3d, Doubling3d
 from .ushaped import LEVELS, UShapedNetwork, VolumeNorm, cropped
 
 CONVOLUTIONS = (1, 2, 3, 3, 3)  # at each level, finest first
@@ -20,7 +20,7 @@ CONVOLUTIONS = (1, 2, 3, 3, 3)  # at each level, finest first
 class _Step(nn.Module):
     """A convolution, LN and SELU."""
 
-    def __init__(self, conv: nn.Conv3d | nn.ConvTranspose3d) -> None:
+    def __init__(self, conv: Conv3d | Doubling3d) -> None:
         super().__init__()
         self.conv, self.norm = conv, VolumeNorm(conv.out_channels)
         nn.init.xavier_uniform_(conv.weight)
@@ -28,7 +28,7 @@ class _Step(nn.Module):
             nn.init.zeros_(conv.bias)
 
     def forward(self, x: Tensor, *output_size: Sequence[int]) -> Tensor:
-        return F.selu(self.norm(self.conv(x, *output_size)))
+        return self.norm(self.conv(x, *output_size), "selu")
 
 
 class _Level(nn.Module):
@@ -37,8 +37,8 @@ class _Level(nn.Module):
     def __init__(self, inputs: int, width: int, count: int) -> None:
         super().__init__()
         sizes = pairwise([inputs, *[width] * count])
-        self.steps = nn.Sequential(*(_Step(nn.Conv3d(*each, 3, padding=1)) for each in sizes))
-        self.projection = _Step(nn.Conv3d(inputs, width, 1))
+        self.steps = nn.Sequential(*(_Step(Conv3d(*each, 3, padding=1)) for each in sizes))
+        self.projection = _Step(Conv3d(inputs, width, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.steps(x) + self.projection(x)
@@ -59,8 +59,8 @@ class VNetDS(UShapedNetwork):
         super().__init__(in_channels, classes, channels, head_levels=LEVELS)
         widths, upper = self.widths, self.widths[:-1]
         self.encoder = nn.ModuleList(map(_Level, [channels, *upper], widths, CONVOLUTIONS))
-        self.halve = nn.ModuleList(_Step(nn.Conv3d(w, w, 3, 2, 1)) for w in upper)
-        self.enlarge = nn.ModuleList(_Step(nn.ConvTranspose3d(2 * w, w, 3, 2, 1)) for w in upper)
+        self.halve = nn.ModuleList(_Step(Conv3d(w, w, 3, 2, 1)) for w in upper)
+        self.enlarge = nn.ModuleList(_Step(Doubling3d(2 * w, w, 3)) for w in upper)
         self.decoder = nn.ModuleList(map(_Level, widths[1:], upper, CONVOLUTIONS))
         self.to(device=device, dtype=dtype)
 

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from fastops.registration import is_eager
 from fastops.softmax_attention.op import softmax_attention
-from fastops.softmax_attention.reference import split_heads
 
 from .linear import add_linear, linear, linear_gelu
 
@@ -43,19 +42,22 @@ class Block(nn.Module):
         if first_only:
             x, attended = x[:, :1], self._attend_from_first(x)
         else:
-            attended = softmax_attention(self._project(x))
+            q, k, v = self._project(x)
+            attended = softmax_attention(q, k, v, self.head_width**-0.5)
         rows = x.flatten(0, 1)
         rows = add_linear(rows, attended.reshape(rows.shape), self.out.weight, self.out.bias)
         return self._feed_forward(rows).view(x.shape)
 
     def attention(self, x: Tensor) -> Tensor:
         """The weights that `forward` never stores: (batch, heads, queries, keys)."""
-        q, k, _ = split_heads(self._project(x))
+        q, k, _ = self._project(x)
         return (q @ k.mT * self.head_width**-0.5).softmax(-1)
 
-    def _project(self, x: Tensor) -> Tensor:
+    def _project(self, x: Tensor) -> list[Tensor]:
+        """Split before transposing, and the three gradients stack straight into packed rows."""
         qkv = linear(self.attention_norm(x).flatten(0, 1), self.qkv.weight, self.qkv.bias)
-        return qkv.view(*x.shape[:2], 3, self.heads, self.head_width)
+        parts = qkv.view(*x.shape[:2], 3, self.heads, self.head_width).unbind(2)
+        return [each.transpose(1, 2) for each in parts]
 
     def _attend_from_first(self, x: Tensor) -> Tensor:
         """With one query, K's and V's matrices act on it and on its result, not on every token."""

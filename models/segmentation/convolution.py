@@ -1,0 +1,82 @@
+"""torch's convolutions, kept off the CPU paths on which they are slow or wrong."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fastops.backend import choose
+from fastops.precision import autocast_dtype, cast, without_autocast
+from fastops.registration import is_eager
+
+# A lone sample with no more rows than this goes to torch's own loops, up to ten times slower.
+MOST_ROWS_IN_TORCH = 20480
+LEAST_VOXELS = 8  # with fewer, packing the weights for oneDNN costs more than it saves
+
+Convolve = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """The format in which torch's 3D convolutions are fastest."""
+    return x.contiguous(memory_format=torch.channels_last_3d)
+
+
+def _trains_in_bfloat16(x: Tensor) -> bool:
+    """On thin maps oneDNN's bfloat16 weight gradients are wrong, and can corrupt the heap."""
+    in_bfloat16 = x.dtype != torch.float64 and (autocast_dtype(x) or x.dtype) == torch.bfloat16
+    return x.is_cpu and in_bfloat16 and torch.is_grad_enabled()
+
+
+def _in_float32(convolve: Convolve, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    dtype = autocast_dtype(x) or x.dtype
+    with without_autocast(x):
+        return cast(
+            convolve(x.float(), weight.float(), bias if bias is None else bias.float()), dtype
+        )
+
+
+class Conv3d(nn.Conv3d):
+    def forward(self, x: Tensor) -> Tensor:
+        if self._gains_from_onednn(x):
+            return _in_float32(self._in_onednn, x, self.weight, self.bias)
+        if _trains_in_bfloat16(x):
+            return _in_float32(self._conv_forward, x, self.weight, self.bias)
+        return super().forward(x)
+
+    def _gains_from_onednn(self, x: Tensor) -> bool:
+        return (
+            is_eager()
+            and torch.backends.mkldnn.is_available()
+            and torch.backends.mkldnn.enabled
+            and self.groups == x.shape[0] == 1
+            and self.kernel_size[0] > 1
+            and x.shape[:4].numel() <= MOST_ROWS_IN_TORCH
+            and x.shape[2:].numel() >= LEAST_VOXELS
+            and choose(x) == "cpu"
+        )
+
+    def _in_onednn(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not torch.is_grad_enabled():
+            options = self.padding, self.stride, self.dilation, self.groups
+            return torch.ops.aten.mkldnn_convolution(x, weight, bias, *options)
+        # Only a tensor in oneDNN's own layout takes the backward pass there too.
+        return channels_last(self._conv_forward(x.to_mkldnn(), weight, bias).to_dense())
+
+
+class Doubling3d(nn.ConvTranspose3d):
+    """A transposed convolution of stride 2."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
+        super().__init__(inputs, outputs, kernel, 2, (kernel - 1) // 2)
+
+    def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
+        """An odd kernel gives one voxel less than double, except where `output_size` is even."""
+        extra = [0, 0, 0] if output_size is None else [1 - size % 2 for size in output_size]
+
+        def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+            return F.conv_transpose3d(x, weight, bias, 2, (self.kernel_size[0] - 1) // 2, extra)
+
+        if _trains_in_bfloat16(x):
+            return _in_float32(convolve, x, self.weight, self.bias)
+        return convolve(x, self.weight, self.bias)
