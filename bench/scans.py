@@ -1,11 +1,13 @@
 """The user's own NIfTI files as benchmark input."""
 
+import math
 import re
 from pathlib import Path
 
-import nibabel
 import torch
 from torch import Tensor
+
+from fastops.models.segmentation.volumes import open_volume
 
 MOST_VOXELS = 2**28  # in all files together: stock PyTorch needs about twenty copies
 LABELS = re.compile(r"(^|/)labelsT[rs]/|[_-]seg(?![a-z])[^/]*$", re.IGNORECASE)
@@ -30,20 +32,14 @@ def load(files: list[Path], most_channels: int = 12) -> Tensor:
     """(1, channels, D, H, W), z-scored: the first files that share the first one's grid."""
     channels: list[Tensor] = []
     for file in files:
-        try:
-            image = nibabel.load(file)
-            if not isinstance(image, nibabel.spatialimages.SpatialImage) or image.ndim < 3:
-                raise ValueError("it is not a volume")
-            if channels and image.shape[:3] != channels[0].shape:
-                continue
-            if min(image.shape[:3]) < 2:
-                raise ValueError(f"each side needs two voxels, but its shape is {image.shape}")
-            if torch.Size(image.shape).numel() + sum(map(torch.numel, channels)) > MOST_VOXELS:
-                raise ValueError(f"the benchmark takes at most {MOST_VOXELS:,} voxels")
-            voxels = torch.tensor(image.get_fdata(dtype="float32")).nan_to_num(0, 0, 0)
-        except Exception as error:
-            raise ValueError(f"cannot use {file}: {error}") from error
-        channels += voxels.reshape(*image.shape[:3], -1).unbind(-1)
+        volume = open_volume(file)
+        if channels and volume.shape != channels[0].shape:
+            continue
+        if min(volume.shape) < 2:
+            raise ValueError(f"{file} needs two voxels a side, but its shape is {volume.shape}")
+        if (len(channels) + volume.channels) * math.prod(volume.shape) > MOST_VOXELS:
+            raise ValueError(f"{file}: the benchmark takes at most {MOST_VOXELS:,} voxels")
+        channels += torch.from_numpy(volume.read().astype("float32")).nan_to_num(0, 0, 0).unbind()
         if len(channels) >= most_channels:
             break
     return torch.nn.functional.instance_norm(torch.stack(channels[:most_channels])[None])

@@ -1,7 +1,14 @@
 """Comparisons with a float64 oracle."""
 
+import pytest
 import torch
 from hypothesis import strategies as st
+
+from fastops import native
+
+on_each_cpu = pytest.mark.parametrize(
+    "backend", [f"cpu-{name}" for name in native.VARIANTS], indirect=True
+)
 
 # Relative error in norm. The half types allow for one rounding, or truncation, of the result.
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 8e-3, torch.float64: 1e-12}
@@ -51,6 +58,10 @@ def cropped(x):
 def reversed_axes(x):
     order = tuple(reversed(range(x.ndim)))
     return x.permute(order).contiguous().permute(order)
+
+
+def channels_last(x):
+    return x.contiguous(memory_format=torch.channels_last_3d)
 
 
 def expanded(x):

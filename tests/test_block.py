@@ -77,6 +77,12 @@ def test_more_samples_than_fit_in_cache_at_once(kernels):
     assert_close(block(x), in_float64(block, x))
 
 
+@pytest.mark.parametrize("batch", [1, 3])
+def test_work_that_is_shared_among_threads(threads, batch):
+    block = disturbed(HartleyBlock3d(HartleyConv3d(9, 9, (9, 10, 8))))
+    check(block, torch.randn(batch, 9, 19, 22, 21))
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_strided_input(kernels, layout):
     check(conv_block(3, kernels), layout(kernels.randn(2, 3, *SHAPE)))

@@ -11,8 +11,10 @@ from .compare import (
     LAYOUTS,
     assert_close,
     assert_matches,
+    channels_last,
     disturbed,
     gradient_like,
+    on_each_cpu,
 )
 
 
@@ -78,6 +80,17 @@ def test_half_precision(backend, dtype):
 )
 def test_drawn_sizes_on_any_thread_count(kernels, threads, batch, channels, shape, widths):
     check(kernels, batch, channels, shape, widths)
+
+
+@on_each_cpu
+@given(
+    st.integers(2, 20),
+    st.tuples(st.integers(1, 4), st.integers(1, 30), st.integers(1, 60)),
+    st.lists(st.integers(1, 20), min_size=1, max_size=2),
+)
+def test_channels_last(backend, channels, shape, widths):
+    options = {"make_gradient": gradient_like(channels_last)}
+    check(backend, 2, channels, shape, widths, channels_last, **options)
 
 
 def test_maps_that_do_not_fit_the_layer():

@@ -15,7 +15,9 @@ from .compare import (
     LAYOUTS,
     assert_close,
     assert_matches,
+    channels_last,
     gradient_like,
+    on_each_cpu,
     shapes_and_modes,
 )
 
@@ -92,6 +94,27 @@ def test_drawn_sizes_on_any_thread_count(kernels, threads, sizes, channels, layo
 @pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
 def test_more_volumes_than_fit_in_cache_at_once(kernels):
     check_both_ways(kernels, (1, 5), (90, 64, 62), (3, 32, 31))
+
+
+@on_each_cpu
+@pytest.mark.parametrize("size", [32, 33, 34, 36])
+def test_every_count_of_modes_that_has_a_kernel_of_its_own(backend, size):
+    for k in range(1, 17):
+        check_both_ways(backend, (1,), (2, size, 19), (1, k, 2))
+
+
+@on_each_cpu
+@given(shapes_and_modes((9, 30, 30)), st.integers(1, 3), st.integers(2, 24), st.booleans())
+def test_bundles_of_channels(backend, sizes, batch, channels, interleaved):
+    layout = channels_last if interleaved else torch.clone
+    check_both_ways(backend, (batch, channels), *sizes, layout=layout)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+@pytest.mark.parametrize("leading", [(1, 1), (1, 12), (5, 7)])
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+def test_work_that_is_shared_among_threads(kernels, threads, leading, layout):
+    check_both_ways(kernels, leading, (35, 38, 40), (3, 4, 5), layout=layout)
 
 
 def test_whole_spectrum_equals_scipy(backend):

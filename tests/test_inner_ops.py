@@ -1,0 +1,170 @@
+"""The CPU ops that layers use but users do not call."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastops.attention_mix.op import attention_mix
+from fastops.frequency_conv.op import frequency_conv
+from fastops.softmax_attention.op import softmax_attention
+from fastops.volume_norm.op import volume_norm
+
+from . import oracles
+from .compare import LAYOUTS, assert_close, assert_matches, gradient_like, on_each_cpu, with_gaps
+
+ops = torch.ops.fastops
+layouts = st.sampled_from(LAYOUTS)
+
+
+def sizes(*most):
+    return st.tuples(*(st.integers(1, each) for each in most))
+
+
+def check_attention_mix(batch, heads, tokens, members, channels, outputs, layout=torch.clone):
+    def oracle(u, to_query, to_output):
+        q = torch.einsum("btmc,hcd->bhtmd", u, to_query)
+        weights = F.selu(torch.einsum("bhtmc,bsmc->bhts", q, u))
+        return torch.einsum("bhts,bsmc,hco->btmo", weights, u, to_output)
+
+    shapes = (batch, tokens, members, channels), (heads, channels, channels)
+    inputs = [layout(torch.randn(each)) for each in (*shapes, (heads, channels, outputs))]
+    assert_matches(attention_mix, oracle, inputs, make_gradient=gradient_like(layout))
+
+
+def check_softmax(batch, heads, queries, keys, values, extra, layout=torch.clone):
+    def oracle(q, k, v):
+        return ((0.3 * q @ k.mT).softmax(-1) @ v).transpose(1, 2)
+
+    shapes = (queries, values + extra - 1), (keys + 1, values + extra - 1), (keys + 1, values)
+    qkv = [layout(torch.randn(batch, heads, *each)) for each in shapes]
+    assert_matches(lambda *qkv: softmax_attention(*qkv, 0.3), oracle, qkv)
+
+
+def check_frequency_conv(batch, inputs, outputs, d, h, w, layout=torch.clone):
+    def oracle(weight, spectrum):
+        kernel, x = (oracles.idht(each, (2 * d, 2 * h, 2 * w)) for each in (weight, spectrum))
+        transforms = (torch.fft.fftn(each, dim=(2, 3, 4), norm="forward") for each in (kernel, x))
+        product = torch.einsum("oidhw,bidhw->bodhw", *transforms)
+        return product.real - product.imag
+
+    operands = [layout(torch.randn(n, inputs, 2 * d, 2 * h, 2 * w)) for n in (outputs, batch)]
+    assert_matches(frequency_conv, oracle, operands, make_gradient=gradient_like(layout))
+
+
+def norm_oracle(activation):
+    function = {"none": torch.clone, "relu": F.relu, "selu": F.selu}[activation]
+    return lambda x, gain, shift: function(F.group_norm(x.contiguous(), 1, gain, shift, 1e-3))
+
+
+def check_norm(shape, activation, layout=torch.clone, dtype=None):
+    inputs = [layout(torch.randn(each, dtype=dtype)) for each in (shape, shape[1:2], shape[1:2])]
+    assert_matches(
+        lambda *inputs: volume_norm(*inputs, 1e-3, activation),
+        norm_oracle(activation),
+        inputs,
+        make_gradient=gradient_like(layout),
+    )
+
+
+@on_each_cpu
+@given(sizes(2, 5, 110, 8, 20, 20), layouts)
+def test_attention_mix(backend, drawn, layout):
+    check_attention_mix(*drawn, layout)
+
+
+@on_each_cpu
+@given(sizes(2, 5, 110, 110, 40, 30), st.sampled_from(LAYOUTS[:4]))
+def test_softmax_attention(backend, drawn, layout):
+    check_softmax(*drawn, layout)
+
+
+@on_each_cpu
+@given(sizes(3, 9, 9, 4, 7, 9), layouts)
+def test_frequency_conv(backend, drawn, layout):
+    check_frequency_conv(*drawn, layout)
+
+
+@on_each_cpu
+@given(sizes(3, 40, 5, 9, 20), st.sampled_from(["none", "relu", "selu"]), layouts)
+def test_volume_norm(backend, shape, activation, layout):
+    check_norm((*shape[:4], shape[4] + 2), activation, layout)
+
+
+@on_each_cpu
+def test_volume_norm_in_bfloat16(backend):
+    check_norm((2, 5, 3, 7, 9), "selu", dtype=torch.bfloat16)
+
+
+@pytest.mark.parametrize("batch", [1, 5])
+def test_work_that_is_shared_among_threads(threads, batch):
+    check_attention_mix(batch, 3, 150, 8, 5, 6)
+    check_softmax(batch, 5, 150, 200, 24, 9)
+    check_frequency_conv(batch, 7, 9, 7, 8, 9)
+    check_norm((batch, 13, 11, 20, 23), "selu")
+
+
+def test_volume_norm_keeps_its_digits_under_a_large_mean():
+    x, gain, shift = 1e4 + torch.randn(1, 3, 40, 50, 60), torch.randn(3), torch.randn(3)
+    exact = norm_oracle("none")(x.double(), gain.double(), shift.double())
+    assert_close(volume_norm(x, gain, shift, 1e-3, "none"), exact)
+
+
+@pytest.mark.parametrize("activation", ["none", "relu", "selu"])
+def test_volume_norm_keeps_nan_in_its_sample(activation):
+    x = torch.randn(2, 3, 4, 5, 6)
+    x[0, 1, 2, 3, 4] = torch.nan
+    y = volume_norm(x, torch.ones(3), torch.zeros(3), 1e-3, activation)
+    assert y[0].isnan().all() and y[1].isfinite().all()
+
+
+def test_softmax_of_scores_far_apart():
+    q, k, v = torch.randn(3, 1, 2, 100, 8).unbind()
+    q, k = (30 * q).round(), k.round()  # whole scores, which float32 holds exactly
+    exact = (q.double() @ k.double().mT / 8).softmax(-1) @ v.double()
+    assert_close(softmax_attention(q, k, v, 1 / 8), exact.transpose(1, 2))
+
+
+def test_softmax_keeps_nan_in_its_head():
+    q, k, v = torch.randn(3, 1, 2, 60, 8).unbind()
+    k[0, 0, 3, 1] = torch.nan
+    y = softmax_attention(q, k, v, 1.0)
+    assert y[:, :, 0].isnan().all() and y[:, :, 1].isfinite().all()
+
+
+def leaf(*shape):
+    return with_gaps(torch.randn(shape)).requires_grad_()
+
+
+def samples():
+    x = torch.randn(2, 3, 4, 4, 4)
+    rows = x.flatten(2).double()
+    mean, covariance = rows.mean(2), torch.stack([each.cov(correction=0) for each in rows])
+    moments = mean.requires_grad_(), covariance.requires_grad_()
+    spectra, layer = (leaf(2, 3, 2, 2, 2) for _ in range(2)), (leaf(3, 3), leaf(3))
+    return {
+        "attention_mix": (leaf(2, 5, 4, 3), leaf(2, 3, 3), leaf(2, 3, 6)),
+        "softmax_attention": (leaf(2, 3, 5, 4), leaf(2, 3, 6, 4), leaf(2, 3, 6, 2), 0.5),
+        "frequency_conv": (leaf(4, 3, 2, 2, 4), leaf(2, 3, 2, 2, 4), None),
+        "volume_norm": (leaf(2, 3, 2, 2, 4), leaf(3), leaf(3), 1e-3, "selu"),
+        "fold_norm": (x, *moments, *spectra, *layer, leaf(3), leaf(3), 1e-3),
+    }
+
+
+@pytest.mark.parametrize("name", samples())
+def test_opcheck(name):
+    results = torch.library.opcheck(getattr(ops, name), samples()[name])
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", samples())
+def test_operands_that_do_not_fit_never_reach_memory(name):
+    arguments = samples()[name]
+    places = [i for i, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
+    for i in places[name == "fold_norm" :]:  # its x is read by torch alone
+        right = arguments[i]
+        shared_axis = -1 if right.ndim == 1 or (name, i) == ("attention_mix", 0) else 1
+        for wrong in (torch.cat([right, right], shared_axis), right.half()):
+            with pytest.raises(ValueError):
+                getattr(ops, name)(*arguments[:i], wrong, *arguments[i + 1 :])
