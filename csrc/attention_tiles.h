@@ -71,8 +71,6 @@ class Columns : public Rows {
     data = memory_;
   }
 
-  Rows from(Index feature) const { return {(*this)[feature], QUERIES}; }
-
   void clear(Index count) const {
     for (Index f = 0; f < features_; ++f)
       for (Index i = 0; i < count; i += LANES) store((*this)[f] + i, Vec{});

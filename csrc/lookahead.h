@@ -39,22 +39,26 @@ class Lookahead {
 
 // Many short runs, too many for the processor's own prefetcher to follow.
 class LineList {
+  static constexpr Index CAPACITY = 4096, ENTRY_BYTES = LANES == 16 ? 2 * CACHE_LINE : CACHE_LINE;
+
  public:
   class Cursor {
    public:
-    Cursor(const std::uintptr_t* lines, Index count, Index steps)
-        : lines_(lines), 
-          pace_(std::min<Index>(ONE, ceil_div(count * ONE, std::max<Index>(steps * AT_ONCE, 1)))) {}
+    Cursor(const std::uintptr_t* entries, Index count, Index steps)
+        : entries_(entries),
+          pace_(std::min<Index>(ONE, ceil_div(count * ONE, std::max<Index>(steps, 1)))) {}
 
     INLINE void step() {
-      UNROLL for (int i = 0; i < AT_ONCE; ++i, place_ += pace_)
-        prefetch(reinterpret_cast<const void*>(lines_[place_ / ONE % CAPACITY]));
+      const auto* start = reinterpret_cast<const void*>(entries_[place_ / ONE]);
+      UNROLL for (Index i = 0; i < ENTRY_BYTES; i += CACHE_LINE) prefetch(start, i);
+      place_ += pace_;
     }
 
    private:
-    static constexpr int AT_ONCE = LANES == 16 ? 2 : 1, ONE = 1 << 12;  // places count in fractions
-    const std::uintptr_t* lines_;
-    std::size_t place_ = 0, pace_;
+    // Places count in fractions of an entry, and wrap around at the end of the list's memory.
+    static constexpr std::uint32_t ONE = (Index(1) << 32) / CAPACITY;
+    const std::uintptr_t* entries_;
+    std::uint32_t place_ = 0, pace_;
   };
 
   void clear() { count_ = 0; }
@@ -63,17 +67,17 @@ class LineList {
   void add(const void* start, Index bytes) {
     const auto first = reinterpret_cast<std::uintptr_t>(start) / CACHE_LINE * CACHE_LINE;
     const Index span = reinterpret_cast<std::uintptr_t>(start) + bytes - first;
-    const Index lines = std::min<Index>(ceil_div(span, CACHE_LINE), CAPACITY - count_);
-    std::uintptr_t* to = lines_.data() + count_;
-    for (Index i = 0; i < lines; ++i) to[i] = first + i * CACHE_LINE;
-    count_ += lines;
+    const Index count = std::min<Index>(ceil_div(span, ENTRY_BYTES), CAPACITY - count_);
+    std::uintptr_t* to = entries_.data() + count_;
+    for (Index i = 0; i < count; ++i) to[i] = first + i * ENTRY_BYTES;
+    count_ += count;
   }
 
-  Cursor spread_over(Index steps) const { return {lines_.data(), count_, steps}; }
+  Cursor spread_over(Index steps) const { return {entries_.data(), count_, steps}; }
 
  private:
-  static constexpr Index CAPACITY = 4096;
-  std::vector<std::uintptr_t> lines_ = std::vector<std::uintptr_t>(CAPACITY);
+  std::vector<std::uintptr_t> entries_ =
+      std::vector<std::uintptr_t>(CAPACITY, reinterpret_cast<std::uintptr_t>(&CACHE_LINE));
   Index count_ = 0;
 };
 

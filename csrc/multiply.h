@@ -22,6 +22,7 @@ struct Rows {
   float* data;
   Index row;
   float* operator[](Index i) const { return data + i * row; }
+  Rows from(Index i) const { return {data + i * row, row}; }
 };
 
 // Whole vectors of a row.
@@ -87,16 +88,21 @@ INLINE void multiply_tile(Index rows, Index i, Index j, Index depth, Scalars a, 
   Vec sums[ROWS][VECTORS];
   UNROLL for (int r = 0; r < ROWS; ++r)
     UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vec{};
-  const float *left = a.data + i * a.row, *right = b.data + j;
-  for (Index p = depth; p > 0; --p, left += a.step, right += b.row) {
+  // One pointer reaches three rows, and the compiler is kept from giving each its own register.
+  const float *left[ceil_div(ROWS, 3)], *right = b.data + j;
+  UNROLL for (int r = 0; r < ROWS; r += 3) left[r / 3] = a.data + (i + r) * a.row;
+  Index row = a.row;
+  for (Index p = depth; p > 0; --p, right += b.row, row = opaque(row)) {
     ahead.step();
     Vec across[VECTORS];
     UNROLL for (int v = 0; v < VECTORS; ++v) across[v] = load(right + v * LANES);
     UNROLL for (int r = 0; r < ROWS; ++r) {
-      const Vec factor = splat(left[r * a.row]);
+      const Vec factor = splat(left[r / 3][r % 3 * row]);
       UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = fma(factor, across[v], sums[r][v]);
     }
+    UNROLL for (int r = 0; r < ROWS; r += 3) left[r / 3] = opaque(left[r / 3] + a.step);
   }
+  i = opaque(i);
   UNROLL for (int r = 0; r < ROWS; ++r) {
     const auto take = finish.at(i + r, j);
     UNROLL for (int v = 0; v < VECTORS; ++v) take(v * LANES, sums[r][v]);

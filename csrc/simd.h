@@ -241,10 +241,10 @@ INLINE void unzip(Vec x, float* even, float* odd) {
 }
 #endif
 
-// Into the second cache. It never faults, whatever the address.
+// It never faults, whatever the address.
 INLINE void prefetch(const void* start, Index bytes_on = 0) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(start) + bytes_on;
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);
 }
 
 // to[j][i] = from[i][j] on a square of side SQUARE, which divides LANES.

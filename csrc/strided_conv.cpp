@@ -7,7 +7,10 @@
 namespace fastops {
 namespace {
 
-constexpr Index BAND_VOXELS = 288;
+constexpr Index BAND_VOXELS = 384;
+constexpr Index STEP_FLOATS = 2 * LANES;  // zipping these takes about as long as a product's step
+
+using Ahead = LineList::Cursor;
 
 // A few whole rows of one plane of the maps.
 struct Band {
@@ -54,6 +57,10 @@ struct Layout {
 
   int useful(int threads) const {
     return useful_threads(threads, batch * depth * height * width * (channels + corners));
+  }
+
+  Index zip_steps(const Band& band) const {
+    return corners / 2 * band.rows * ceil_div(2 * width, STEP_FLOATS);
   }
 
   Band band(Index number) const {
@@ -145,52 +152,76 @@ struct Workspace {
         partners{maps[n.channels], n.row}, corners{partners[n.channels], n.row} {}
 };
 
-template <bool ADDS>
+// `before` may be `to` itself.
+template <bool ADDS, class Item>
+__attribute__((noinline)) void zip_rows(Rows pair, Index rows, Index length, Index step, float bias,
+                                        const float* before, Item* to, Ahead& lookahead) {
+  Ahead ahead = lookahead;
+  for (Index r = 0; r < rows; ++r, pair.data += ceil_div(length, 2)) {
+    const float* even = pair.data;
+    each_part(length, [&](Index i, auto lanes) INLINED {
+      if (i % STEP_FLOATS == 0) ahead.step();
+      const Vec sum = zip(even, even + pair.row) + bias;
+      store(to + r * step + i, ADDS ? sum + load(before + r * step + i, lanes) : sum, lanes);
+      even += LANES / 2;
+    });
+  }
+  lookahead = ahead;
+}
+
+// Writes up to half a vector of zeros after the last row.
+template <class Item>
+__attribute__((noinline)) void unzip_rows(const Item* from, Index rows, Index length, Index step,
+                                          Rows pair, Ahead& lookahead) {
+  Ahead ahead = lookahead;
+  for (Index r = 0; r < rows; ++r, pair.data += ceil_div(length, 2)) {
+    float* even = pair.data;
+    each_part(length, [&](Index i, auto lanes) INLINED {
+      if (i % STEP_FLOATS == 0) ahead.step();
+      unzip(load(from + r * step + i, lanes), even, even + pair.row);
+      even += LANES / 2;
+    });
+  }
+  lookahead = ahead;
+}
+
 void write_image(Rows corners, const Band& band, Group group, const Maybe& bias,
-                 const Maybe& addend, const Array& image) {
-  const Index length = image.size[4], width = ceil_div(length, 2);
+                 const Maybe& addend, const Array& image, Ahead& ahead) {
   for (Index pair = 0; pair < 4 * group.channels; ++pair) {
     const ImageRows rows(image, band, 4 * group.first + pair);
-    const Vec constant = splat(bias ? bias->floats()[group.first + pair / 4] : 0);
-    const float *even = corners[2 * pair], *before = ADDS ? addend->floats() + rows.start : nullptr;
-    image.typed(rows.start, [&](auto* start) INLINED {
-      for (Index r = 0, at = 0; r < rows.count; ++r, at += rows.step, even += width)
-        each_part(length, [=](Index i, auto lanes) INLINED {
-          const Vec sum = zip(even + (i >> 1), even + corners.row + (i >> 1)) + constant;
-          store(start + at + i, ADDS ? sum + load(before + at + i, lanes) : sum, lanes);
-        });
+    image.typed(rows.start, [&](auto* to) INLINED {
+      using Item = std::remove_pointer_t<decltype(to)>;
+      (addend ? zip_rows<true, Item> : zip_rows<false, Item>)(
+          corners.from(2 * pair), rows.count, image.size[4], rows.step,
+          bias ? bias->floats()[group.first + pair / 4] : 0,
+          addend ? addend->floats() + rows.start : nullptr, to, ahead);
     });
   }
 }
 
 // With `sums`, also adds up each channel.
-void read_image(const Array& image, const Band& band, Group group, Rows corners, float* sums) {
+void read_image(const Array& image, const Band& band, Group group, Rows corners, float* sums,
+                Ahead& ahead) {
   const Index length = image.size[4], width = ceil_div(length, 2), step = image.stride[4];
   const bool interleaved = image.stride[1] == 1 && step > 1 && !image.is_bfloat16;
-  for (Index corner = 0; corner < group.corners(); ++corner) {
-    const bool whole = (step == 1 || length % 2 == 0) &&
-                       ImageRows(image, band, corner / 2 % 4).count == band.rows;
-    for (Index i = whole ? padded(band.voxels) - LANES : 0; i < band.voxels; i += LANES)
-      store(corners[corner] + i, Vec{});
-  }
+  const bool whole = 2 * band.d + 1 < image.size[2] && 2 * (band.h + band.rows) <= image.size[3] &&
+                     (step == 1 || length % 2 == 0);
+  for (Index i = whole ? padded(band.voxels) - LANES : 0; i < band.voxels; i += LANES)
+    for (Index corner = 0; corner < group.corners(); ++corner) store(corners[corner] + i, Vec{});
   for (Index pair = 0; pair < (interleaved ? 4 : 4 * group.channels); ++pair) {
     const ImageRows rows(image, band, 4 * group.first + pair);
-    float* even = corners[2 * pair];
     image.typed(rows.start, [&](auto* start) INLINED {
-      for (Index r = 0, at = 0; r < rows.count; ++r, at += rows.step, even += width)
-        if (step == 1)
-          each_part(length, [=](Index i, auto lanes) INLINED {
-            unzip(load(start + at + i, lanes), even + (i >> 1), even + corners.row + (i >> 1));
-          });
-        else
-          for (Index k = 0; k < std::min<Index>(2, length); ++k) {
-            const Index count = (length - k + 1) / 2;
-            float* to = even + k * corners.row;
-            if (!interleaved) copy_run(start + at + k * step, 2 * step, to, 1, count);
-            else
-              copy_transposed({image.floats() + rows.start + at + k * step, 2 * step, 1},
-                              {to, 8 * corners.row}, count, group.channels);
-          }
+      if (step == 1)
+        return unzip_rows(start, rows.count, length, rows.step, corners.from(2 * pair), ahead);
+      for (Index r = 0; r < rows.count; ++r)
+        for (Index k = 0; k < std::min<Index>(2, length); ++k) {
+          const Index at = r * rows.step + k * step, count = (length - k + 1) / 2;
+          float* to = corners[2 * pair + k] + r * width;
+          if (!interleaved) copy_run(start + at, 2 * step, to, 1, count);
+          else
+            copy_transposed({image.floats() + rows.start + at, 2 * step, 1}, {to, 8 * corners.row},
+                            count, group.channels);
+        }
     });
   }
   for (Index c = 0; sums && c < group.channels; ++c) {
@@ -227,7 +258,7 @@ class Products {
 
   Index steps(Index voxels) const { return sums_.empty() ? 0 : n_.groups * sums_[0].steps(voxels); }
 
-  void add(Index group, Rows partners, Rows corners, Index voxels, LineList::Cursor& ahead) {
+  void add(Index group, Rows partners, Rows corners, Index voxels, Ahead& ahead) {
     sums_[group].add(partners, corners, voxels, ahead);
     for (Index c = 0; group == 0 && c < n_.channels; ++c) {
       Vec sum{};
@@ -277,7 +308,8 @@ void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Ma
     w.upcoming.add_maps(maps, next);
     if (addend && addend->data != image.data) w.upcoming.add_image(*addend, next);
     w.upcoming.add_image(image, next);
-    auto ahead = w.upcoming.spread_over(product_steps(n.corners, band.voxels, n.channels));
+    auto ahead = w.upcoming.spread_over(product_steps(n.corners, band.voxels, n.channels) +
+                                        n.zip_steps(band));
     for (Index g = 0; g < n.groups; ++g) {
       const Group group = n.group(g);
       each_panel(band.voxels, [&](Index j, auto vectors) {
@@ -289,7 +321,7 @@ void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Ma
                                 {weight.floats() + 8 * group.first, 1, n.corners}, panel,
                                 Assign{{w.corners.data + j, n.row}}, ahead);
       });
-      (addend ? write_image<true> : write_image<false>)(w.corners, band, group, bias, addend, image);
+      write_image(w.corners, band, group, bias, addend, image, ahead);
     }
   });
 }
@@ -323,12 +355,13 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
       w.upcoming.add_image(image, next);
       w.upcoming.add_maps(partners, next);
       w.upcoming.add_maps(maps, next);
-      const Index steps = maps.empty() ? 0 : product_steps(n.channels, band.voxels, n.corners);
-      auto ahead = w.upcoming.spread_over(summers[thread].steps(band.voxels) + steps);
+      Index steps = summers[thread].steps(band.voxels) + (image.stride[4] == 1) * n.zip_steps(band);
+      if (!maps.empty()) steps += product_steps(n.channels, band.voxels, n.corners);
+      auto ahead = w.upcoming.spread_over(steps);
       read_maps(partners, band, 0, band.voxels, w.partners);
       for (Index g = 0; g < n.groups; ++g) {
         const Group group = n.group(g);
-        read_image(image, band, group, w.corners, image_sums ? of_image : nullptr);
+        read_image(image, band, group, w.corners, image_sums ? of_image : nullptr, ahead);
         if (products) summers[thread].add(g, w.partners, w.corners, band.voxels, ahead);
         const auto product = [&](auto finish) {
           multiply(n.channels, band.voxels, group.corners(),
