@@ -27,8 +27,10 @@ struct Workspace {
   Rows patches, tokens;
 
   Workspace(const PatchTables& t, Index dim)
-      : surface(t), memory(Scratch::zeros(MOST_ROWS * (PatchGather::row_size(t) + padded(dim)))),
-        patches{memory, PatchGather::row_size(t)}, tokens{patches[MOST_ROWS], padded(dim)} {}
+      : surface(t), memory(MOST_ROWS * (PatchGather::row_size(t) + padded(dim))),
+        patches{memory, PatchGather::row_size(t)}, tokens{patches[MOST_ROWS], padded(dim)} {
+    for (Index p = 0; p < MOST_ROWS; ++p) std::fill(patches[p] + t.features, patches[p + 1], 0.f);
+  }
 
   void read_tokens(const Array& from, Index sample, Index first, Index rows) {
     for (Index p = 0; p < rows; ++p)
@@ -42,10 +44,9 @@ class PanelMatrix {
  public:
   PanelMatrix(int threads, Scalars from, Index depth, Index columns)
       : depth_(depth), columns_(columns), memory_(depth * padded(columns)) {
-    std::vector<std::array<Index, 2>> panels;
-    each_panel(columns, [&](Index j, auto vectors) { panels.push_back({j, vectors * LANES}); });
-    parallel_for(threads, panels.size(), [&](int, Index number) {
-      const auto [j, width] = panels[number];
+    each_panel(columns, [&](Index j, auto vectors) { panels_.push_back({j, vectors * LANES}); });
+    parallel_for(threads, panels_.size(), [&](int, Index number) {
+      const auto [j, width] = panels_[number];
       const bool by_squares = from.row == 1 && j + width <= columns;
       const Index done = by_squares ? depth / SQUARE * SQUARE : 0;
       transpose(from.data + j * from.step, from.step, memory_ + j * depth, width, width, done);
@@ -73,8 +74,18 @@ class PanelMatrix {
       });
   }
 
+  // to = left times this, with the panels shared among threads
+  void write_product(int threads, Rows left, Index rows, Rows to) const {
+    parallel_for(threads, panels_.size(), [&](int, Index number) {
+      const auto [j, width] = panels_[number];
+      multiply(rows, width, depth_, {left.data, left.row, 1}, {memory_ + j * depth_, width},
+               Assign{{to.data + j, to.row}});
+    });
+  }
+
  private:
   Index depth_, columns_;
+  std::vector<std::array<Index, 2>> panels_;  // the first column of each, and its width
   Scratch memory_;
 };
 
@@ -113,22 +124,21 @@ void weight_gradient(int threads, const PatchTables& t, const Array& x, const Ar
   });
 }
 
-// Patches share vertices, so one thread takes a whole sample.
+// Patches share vertices, so one thread takes a whole sample. With too few, they share its products.
 void surface_gradient(int threads, const PatchTables& t, const Array& weight, const Array& grad_out,
                       const Array& grad_x) {
   const Index dim = weight.size[0];
   const PanelMatrix matrix(threads, {weight.floats(), t.features, 1}, dim, t.features);
-  auto workspaces = per_thread<Workspace>(threads, t, dim);
+  const int outer = 2 * t.batch <= threads ? 1 : threads;
+  auto workspaces = per_thread<Workspace>(outer, t, dim);
   prefer_huge_pages(grad_x);
-  parallel_for(threads, t.batch, [&](int thread, Index sample) {
+  parallel_for(outer, t.batch, [&](int thread, Index sample) {
     Workspace& w = workspaces[thread];
-    NoLookahead idle;
     w.surface.clear();
     for (Index first = 0; first < t.count; first += MOST_ROWS) {
       const Index rows = std::min(MOST_ROWS, t.count - first);
       w.read_tokens(grad_out, sample, first, rows);
-      std::fill_n(w.patches.data, rows * w.patches.row, 0.f);
-      matrix.add_product(w.tokens, rows, w.patches, idle);
+      matrix.write_product(threads / outer, w.tokens, rows, w.patches);
       w.surface.scatter(w.patches, first, rows);
     }
     w.surface.write(grad_x, sample);

@@ -27,6 +27,12 @@ void interleave(const Item* __restrict from, Index channel_stride, float* __rest
       to[4 * i + c] = c < CHANNELS ? read(from + c * channel_stride + i) : 0;
 }
 
+template <int CHANNELS>
+void separate(const float* __restrict from, float* __restrict to, Index count) {
+  for (Index i = 0; i < count; ++i)
+    UNROLL for (int c = 0; c < CHANNELS; ++c) to[c * count + i] = from[4 * i + c];
+}
+
 }  // namespace
 
 PatchTables::PatchTables(const Array& x, const Indices& patches, const std::optional<Indices>& taps,
@@ -45,6 +51,13 @@ PatchGather::PatchGather(const PatchTables& tables)
     : t_(tables), stride_(ceil_div(tables.channels, 4) * 4), source_((t_.vertices + 1) * stride_),
       resampled_(t_.taps ? t_.targets * stride_ : 0) {
   std::fill_n(source_ + t_.vertices * stride_, stride_, 0.f);
+}
+
+// visit(first, count) for as many vertices as stay in cache while they are transposed.
+template <class Visit>
+INLINE void PatchGather::each_strip(Visit visit) const {
+  constexpr Index STRIP = 512;
+  for (Index i = 0; i < t_.vertices; i += STRIP) visit(i, std::min(STRIP, t_.vertices - i));
 }
 
 // visit(a resampled vertex, its three sources, their weights)
@@ -93,10 +106,15 @@ void PatchGather::read(const Array& x, Index sample) {
       if (t_.channels == 4) interleave<4>(from, x.stride[1], source_, t_.vertices);
       return;
     }
-    for (Index i = 0; i < t_.vertices; ++i) {
+    for (Index i = 0; stride_ > t_.channels && i < t_.vertices; ++i)
       quad(source_ + (i + 1) * stride_ - 4) = Quad{};
+    if (x.stride[2] == 1 && !x.is_bfloat16)
+      return each_strip([&](Index first, Index count) {
+        copy_transposed({x.floats() + sample * x.stride[0] + first, x.stride[1], 1},
+                        {source_ + first * stride_, stride_}, t_.channels, count);
+      });
+    for (Index i = 0; i < t_.vertices; ++i)
       copy_run(from + i * x.stride[2], x.stride[1], source_ + i * stride_, 1, t_.channels);
-    }
   });
   each_target(sample, [stride = stride_](float* target, auto& taps, const float* w) INLINED {
     each_quad(stride, [&](Index c) INLINED {
@@ -130,9 +148,18 @@ void PatchGather::write(const Array& x, Index sample) {
       UNROLL for (int i = 0; i < 3; ++i) quad(taps[i] + c) += w[i] * quad(target + c);
     });
   });
-  for (Index c = 0; c < t_.channels; ++c)
-    copy_run(source_ + c, stride_, x.floats() + sample * x.stride[0] + c * x.stride[1], 1,
-             t_.vertices);
+  float* to = x.floats() + sample * x.stride[0];
+  if (t_.channels == 1) return separate<1>(source_, to, t_.vertices);
+  if (t_.channels == 2) return separate<2>(source_, to, t_.vertices);
+  if (t_.channels == 3) return separate<3>(source_, to, t_.vertices);
+  if (t_.channels == 4) return separate<4>(source_, to, t_.vertices);
+  each_strip([&](Index first, Index count) {
+    for (Index c = 0; c < t_.channels; c += SQUARE) {
+      const Index some = std::min<Index>(SQUARE, t_.channels), at = std::min(c, t_.channels - some);
+      copy_transposed({source_ + first * stride_ + at, stride_, 1},
+                      {to + at * t_.vertices + first, t_.vertices}, count, some);
+    }
+  });
 }
 
 }  // namespace fastops

@@ -36,6 +36,8 @@ class PatchGather {
  private:
   void read(const Array& x, Index sample);
   template <class Visit>
+  void each_strip(Visit) const;
+  template <class Visit>
   void each_target(Index sample, Visit) const;
   template <class Visit>
   void each_patch_vertex(Index first_patch, Index patches, Rows rows, Visit) const;

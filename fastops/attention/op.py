@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backend import choose, launchers
+from ..backend import choose, launchers, needs_checks
 from ..batching import as_one_batch
 from ..checks import check_floating, check_lengths, check_same_device
 from ..precision import autocast_dtype, cast, function_dtype, without_autocast, working_dtype
@@ -20,10 +20,11 @@ def selu_attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) 
     `scale` defaults to 1 / sqrt(features). Queries and keys may differ in number, and values in
     width. As in `scaled_dot_product_attention`, the leading axes broadcast.
     """
-    for name, tensor in (("q", q), ("k", k), ("v", v)):
-        check_floating(name, tensor)
+    check_floating("q", q)
+    check_floating("k", k)
+    check_floating("v", v)
     dtype = function_dtype(q)
-    if autocast_dtype(q) is not None and not q.dtype == k.dtype == v.dtype:
+    if not q.dtype == k.dtype == v.dtype and autocast_dtype(q) is not None:
         q, k, v = (each.to(working_dtype(each)) for each in (q, k, v))
     leading = _check(q, k, v)
     scale = max(q.shape[-1], 1) ** -0.5 if scale is None else _number(scale)
@@ -31,10 +32,12 @@ def selu_attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) 
         with without_autocast(q):
             q, k, v = (each.to(working_dtype(each)) for each in (q, k, v))
             return reference.attention(q, k, v, scale).to(dtype)
-    if not q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
+    if leading is not None:
         q, k, v = (each.expand(*leading, -1, -1) for each in (q, k, v))
+    if q.ndim == 4:
+        return cast(_attention(q, k, v, scale, backend), dtype)
     out = _attention(with_rank(q, 4), with_rank(k, 4), with_rank(v, 4), scale, backend)
-    return cast(with_leading(out, leading, 2), dtype)
+    return cast(with_leading(out, q.shape[:-2], 2), dtype)
 
 
 def _number(scale: float) -> float:
@@ -43,40 +46,42 @@ def _number(scale: float) -> float:
     return float(scale)
 
 
-def _check(q: Tensor, k: Tensor, v: Tensor) -> torch.Size:
-    """Return the leading axes that the three broadcast to."""
-    check_same_device(q=q, k=k, v=v)
+def _check(q: Tensor, k: Tensor, v: Tensor) -> torch.Size | None:
+    """Return the leading axes that the three broadcast to, or None if they have them already."""
+    if not (q.is_cpu and k.is_cpu and v.is_cpu):
+        check_same_device(q=q, k=k, v=v)
     if not q.dtype == k.dtype == v.dtype:
         raise TypeError(
             f"q, k and v are {q.dtype}, {k.dtype} and {v.dtype}; give them one type with .to(dtype)"
         )
-    if min(q.ndim, k.ndim, v.ndim) < 2:
+    shapes = of_q, of_k, of_v = tuple(q.shape), tuple(k.shape), tuple(v.shape)
+    if len(of_q) < 2 or len(of_k) < 2 or len(of_v) < 2:
         problem = "each must be (batch, heads, tokens, features)"
-    elif q.shape[-1] != k.shape[-1]:
+    elif of_q[-1] != of_k[-1]:
         problem = "q and k need the same number of features, on the last axis"
-    elif k.shape[-2] != v.shape[-2]:
+    elif of_k[-2] != of_v[-2]:
         problem = "k and v need the same number of tokens, on the last axis but one"
-    elif q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
-        return q.shape[:-2]
+    elif of_q[:-2] == of_k[:-2] == of_v[:-2]:
+        return None
     else:
         try:
-            return torch.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
+            return torch.broadcast_shapes(of_q[:-2], of_k[:-2], of_v[:-2])
         except RuntimeError:
             problem = "their batch sizes and head counts must be equal or 1"
-    shapes = tuple(q.shape), tuple(k.shape), tuple(v.shape)
     raise ValueError(f"q, k and v have shapes {shapes}, but {problem}")
 
 
 def _empty_output(q: Tensor, k: Tensor, v: Tensor, scale: float, backend: str) -> Tensor:
-    return q.new_empty(_output_shape(q, k, v), dtype=torch.float32)
+    return q.new_empty(_output_shape(q, k, v, backend), dtype=torch.float32)
 
 
-def _output_shape(q: Tensor, k: Tensor, v: Tensor) -> tuple[int, ...]:
-    _check(q, k, v)
-    check_lengths("feature widths", (q.shape[-1], v.shape[-1]))
-    if not (q.ndim == 4 and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]):
+def _output_shape(q: Tensor, k: Tensor, v: Tensor, backend: str) -> tuple[int, ...]:
+    *leading, features = q.shape
+    values = v.shape[-1]
+    check_lengths("feature widths", (features, values))
+    if needs_checks(backend) and (_check(q, k, v) is not None or q.ndim != 4):
         raise ValueError("the operator takes four axes, already broadcast: call selu_attention")
-    return (*q.shape[:3], v.shape[3])
+    return *leading, values
 
 
 def _selu_attention(q: Tensor, k: Tensor, v: Tensor, scale: float, backend: str) -> Tensor:
@@ -99,7 +104,8 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 def _empty_gradients(
     q: Tensor, k: Tensor, v: Tensor, grad: Tensor, scale: float, backend: str
 ) -> tuple[Tensor, Tensor, Tensor]:
-    if (grad.shape, grad.dtype, grad.device) != (_output_shape(q, k, v), torch.float32, q.device):
+    shape = _output_shape(q, k, v, backend)
+    if (grad.shape, grad.dtype, grad.device) != (shape, torch.float32, q.device):
         raise ValueError("the gradient must have the output's shape, type and device")
     return grad.new_empty(q.shape), grad.new_empty(k.shape), grad.new_empty(v.shape)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..backend import choose
 from ..batching import as_one_batch
-from ..precision import autocast_dtype
+from ..precision import cast
 from ..registration import register
 from . import cpu, reference
 
@@ -17,9 +17,10 @@ def softmax_attention(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
 
     There must be a key, and values may be no wider than keys.
     """
-    if q.dtype != torch.float32 or autocast_dtype(q) is not None or choose(q) != "cpu":
+    if choose(q) != "cpu":
         return reference.attention(q, k, v, scale)
-    return _attention(q, k, v, scale)[0]
+    out, _ = _attention(*(cast(each, torch.float32) for each in (q, k, v)), scale)
+    return cast(out, q.dtype)
 
 
 def _empty_outputs(q: Tensor, k: Tensor, v: Tensor, scale: float) -> tuple[Tensor, Tensor]:
