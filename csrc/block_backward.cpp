@@ -2,7 +2,7 @@
 //
 //   g      = grad_y + idht(grad_spectrum) / voxels + pull (y - centre) + push
 //   grad_u = g * SELU'(u)
-//   grad_x = weight^T grad_u, plus g with a skip
+//   grad_x = weight^T grad_u + passed, plus g with a skip
 //
 // `pull` and `push` are what the gradients of y's covariance and mean ask of each voxel.
 #include "block_driver.h"
@@ -13,7 +13,7 @@ namespace fastops {
 namespace {
 
 struct Gradients {
-  Maybe y, spectrum;
+  Maybe y, passed, spectrum;
   Array x;
   std::vector<float> pull, push;  // empty without moments
 
@@ -39,6 +39,7 @@ struct Workspace : BlockWorkspace {
   ScratchSlice u, g;
   Scratch more;
   Rows shifted, total;
+  LineList lines;
 
   Workspace(const BlockInputs& in, const Gradients& grad)
       : BlockWorkspace(in), u(in, bool(in.far)), g(in, grad.spectrum && grad.x.is_bfloat16),
@@ -73,13 +74,12 @@ void recompute(Workspace& w, Index sample, const Slice& far, Index first, Index 
 // Completes g in `total`, which holds any pull. With weights, `mixed` and `grad_u` become grad_u.
 template <class Item>
 void gather(Workspace& w, Index c, Index count, const float* push, const Item* grad_y,
-            const float* synthesised, float* grad_u, Lookahead ahead) {
+            const float* synthesised, float* grad_u) {
   float *total = w.total[c], *mixed = w.mixed[c];
   const bool weighted = bool(w.in.weight);
   const float skip = w.in.skip, constant = push ? *push : 0;
   Vec sum{};
   each_part(count, [&](Index i, auto lanes) INLINED {
-    ahead.step();
     Vec g = push ? load(total + i) + constant : Vec{};
     if (grad_y) g += load(grad_y + i, lanes);
     if (synthesised) g += load(synthesised + i, lanes);
@@ -93,33 +93,50 @@ void gather(Workspace& w, Index c, Index count, const float* push, const Item* g
   w.sums.add_alone(c, sum);
 }
 
+template <class From, class To>
+void add_run(const float* total, const From* from, To* to, Index count) {
+  each_part(count, [&](Index i, auto lanes) INLINED {
+    store(to + i, load(total + i) + load(from + i, lanes), lanes);
+  });
+}
+
 void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, const Slice& u,
                   const Slice& synthesised) {
   const BlockInputs& in = w.in;
   const Index channels = in.channels;
   const bool pulled = !grad.pull.empty();
   const Slice x(in.x, sample, d), grad_x(grad.x, sample, d), next(grad.x, sample, d + 1),
-      grad_y(grad.y ? *grad.y : in.x, sample, d);
+      grad_y(grad.y ? *grad.y : in.x, sample, d), passed(grad.passed ? *grad.passed : in.x, sample, d);
   for (Index first = 0; first < in.voxels; first += CHUNK) {
     const Index count = std::min(CHUNK, in.voxels - first);
+    w.lines.clear();
+    if (grad.passed) passed.list(first + CHUNK, CHUNK, w.lines);
+    next.list(first, count, w.lines);
+    if (!in.weight) grad_y.list(first + CHUNK, CHUNK, w.lines);
+    if (!in.weight) x.list(first + CHUNK, CHUNK, w.lines);
+    const Index steps = product_steps(channels, count, channels);
+    auto ahead = w.lines.spread_over(pulled * steps + (in.weight ? steps + w.sums.steps(count) : 0));
     w.begin_chunk(x, sample, first, count);
     if (in.weight) recompute(w, sample, u, first, count, x, grad_y);
     if (pulled)
       multiply(channels, count, channels, {&grad.pull[sample * channels * channels], channels, 1},
-               in.weight ? w.shifted : w.centred, Assign{w.total});
+               in.weight ? w.shifted : w.centred, Assign{w.total}, ahead);
     for (Index c = 0; c < channels; ++c)
       grad_y.typed(c, first, [&](auto* from) {
         gather(w, c, count, pulled ? &grad.push[sample * channels + c] : nullptr,
                grad.y ? from : nullptr, grad.spectrum ? synthesised.floats(c) + first : nullptr,
-               in.far ? u.floats(c) + first : nullptr, next.fetch(c, first));
+               in.far ? u.floats(c) + first : nullptr);
       });
     if (in.weight) {
       const Scalars transposed{in.matrix(in.weight, sample).data, 1, channels};
-      multiply(channels, count, channels, transposed, w.mixed, Accumulate{w.total});
-      w.sums.add(w.mixed, w.centred, count);
+      multiply(channels, count, channels, transposed, w.mixed, Accumulate{w.total}, ahead);
+      w.sums.add(w.mixed, w.centred, count, ahead);
     }
     for (Index c = 0; c < channels; ++c)
-      grad_x.typed(c, first, [&](auto* to) { copy_run(w.total[c], 1, to, 1, count); });
+      grad_x.typed(c, first, [&](auto* to) {
+        if (!grad.passed) return copy_run(w.total[c], 1, to, 1, count);
+        passed.typed(c, first, [&](auto* from) { add_run(w.total[c], from, to, count); });
+      });
   }
 }
 
@@ -136,13 +153,14 @@ void write_gradients(const BlockInputs& in, const PartSums& sums, float* weight,
 }  // namespace
 
 void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre,
-                    Maybe weight, Maybe bias, Maybe far, MaybeDoubles mean, Maybe grad_y,
+                    Maybe weight, Maybe bias, Maybe far, MaybeDoubles mean, Maybe grad_y, Maybe passed,
                     Maybe grad_spectrum, MaybeDoubles grad_mean, MaybeDoubles grad_covariance,
                     Array grad_x, Maybe grad_weight, Maybe grad_bias, Maybe grad_far) {
   const BlockInputs in(bases, skip, x, centre, weight, bias, far);
   threads = useful_threads(threads, x.count());
   require(bool(grad_far) == bool(far) && bool(grad_weight) == bool(weight), "a gradient is missing");
   in.check_volume(grad_y);
+  in.check_volume(passed);
   in.check_volume(grad_x);
   in.check_spectrum(grad_spectrum);
   in.check_spectrum(grad_far);
@@ -151,7 +169,7 @@ void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x,
   in.check_moments(grad_mean, grad_covariance);
   prefer_huge_pages(grad_x);
 
-  Gradients grad{grad_y, grad_spectrum, grad_x, {}, {}};
+  Gradients grad{grad_y, passed, grad_spectrum, grad_x, {}, {}};
   if (mean) grad.add_moments(in, *mean, *grad_mean, *grad_covariance);
   auto workspaces = per_thread<Workspace>(threads, in, grad);
   const PartSums sums = in.slice_sums(bool(weight));

@@ -9,7 +9,7 @@
 
 namespace fastops {
 
-constexpr Index CHUNK = 384;
+constexpr Index CHUNK = 192;
 constexpr Index CHUNK_ROW = CHUNK + 16;  // off the cache's own period
 static_assert(CHUNK % PANEL == 0);
 
@@ -88,6 +88,13 @@ struct Slice {
   template <class Use>
   INLINE void typed(Index channel, Index first, Use use) const {
     volume.typed(plane(channel) + first, use);
+  }
+
+  // Adds some voxels of every channel to `lines`. The slice need not exist.
+  void list(Index first, Index count, LineList& lines) const {
+    const Index bytes = volume.item_bytes();
+    for (Index c = 0; c < volume.size[1]; ++c)
+      lines.add(volume.data, count * bytes, (plane(c) + first) * bytes);
   }
 
   // For fetching a channel from voxel `first` on, one step a vector. The slice need not exist.

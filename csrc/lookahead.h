@@ -64,9 +64,10 @@ class LineList {
   void clear() { count_ = 0; }
 
   // What does not fit in the list would not stay in cache either, and is left out.
-  void add(const void* start, Index bytes) {
-    const auto first = reinterpret_cast<std::uintptr_t>(start) / CACHE_LINE * CACHE_LINE;
-    const Index span = reinterpret_cast<std::uintptr_t>(start) + bytes - first;
+  void add(const void* base, Index bytes, Index offset = 0) {
+    const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(base) + offset;
+    const std::uintptr_t first = start / CACHE_LINE * CACHE_LINE;
+    const Index span = start + bytes - first;
     const Index count = std::min<Index>(ceil_div(span, ENTRY_BYTES), CAPACITY - count_);
     std::uintptr_t* to = entries_.data() + count_;
     for (Index i = 0; i < count; ++i) to[i] = first + i * ENTRY_BYTES;

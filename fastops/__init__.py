@@ -6,7 +6,8 @@ from typing import Any
 from .attention.module import HartleyMHA3d
 from .attention.op import selu_attention
 from .backend import use_backend
-from .block.module import Activation3d, HartleyBlock3d, feature_maps
+from .block.chain import feature_maps
+from .block.module import Activation3d, HartleyBlock3d
 from .embed.module import IcoPatchEmbed
 from .embed.op import patch_embed
 from .hartley.module import HartleyConv3d

@@ -114,11 +114,14 @@ def register(
     backward: Callable[..., Any] = _no_second_derivative,
     tags: Sequence[torch.Tag] = (),
     batching: Rule = one_by_one,
+    passes_on: bool = False,
 ) -> Callable[..., Any]:
     """Define an operator with its derivative, and return the way to call it.
 
     Calls go through an autograd.Function. On the bare operator `torch.func.grad` would raise.
-    Only the last argument may be a list of tensors.
+    Only the last argument may be a list of tensors. With `passes_on`, a call under plain autograd
+    also returns its first argument. What is computed from that sends its gradient to `backward`,
+    which can add it without the further pass over memory that autograd would make.
     """
     operator = define(kernel, fake, tags=tags)
     torch.library.register_autograd(operator, backward, setup_context=setup_context, lib=_library)
@@ -155,6 +158,9 @@ def register(
     def forward_and_save(ctx: Any, *arguments: Any) -> Any:
         output = kernel(*(inputs := gathered(arguments)))
         setup_context(ctx, inputs, output)
+        if passes_on:
+            ctx.set_materialize_grads(False)
+            return *output, arguments[0]
         return tuple(output) if isinstance(output, list) else output
 
     def function(**members: Callable[..., Any]) -> Any:

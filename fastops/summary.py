@@ -12,6 +12,7 @@ class Summarised(NamedTuple):
     spectrum: Tensor | None
     mean: Tensor  # (batch, channels), float64
     covariance: Tensor  # (batch, channels, channels), float64
+    source: Tensor | None = None  # the map that this one came from, if the step passed it on
 
 
 class Affine(NamedTuple):
@@ -21,3 +22,7 @@ class Affine(NamedTuple):
     weight: Tensor | None
     bias: Tensor | None
     far: Tensor | None
+
+
+def values_of(x: Tensor | Summarised) -> Tensor:
+    return x.values if isinstance(x, Summarised) else x

@@ -171,3 +171,20 @@ def test_local_blocks_match_float64():
         assert (got - expected).norm() < 1e-4 * expected.norm()
     with pytest.raises(ValueError, match="local"):
         HNOSeg(2, 3, blocks=2, local=3)
+
+
+@pytest.mark.parametrize("changes_input", [False, True])
+def test_hooks_see_whole_gradients_and_change_only_their_block(changes_input):
+    model, image = HNOSeg(2, 3, 1, channels=3, blocks=3), torch.randn(1, 2, 6, 7, 8)
+    maps = []
+    model.blocks[0].register_forward_hook(lambda _, __, output: maps.append(output))
+    if changes_input:
+        model.blocks[1].register_forward_pre_hook(lambda _, x: (2 * x[0], *x[1:]))
+    got = model(image)
+    with fastops.use_backend("reference"):
+        want = model(image)
+    assert_close(got, want)
+    gradients = [
+        torch.autograd.grad(y.square().sum(), x)[0] for y, x in zip((got, want), maps, strict=True)
+    ]
+    assert_close(*gradients)

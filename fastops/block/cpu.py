@@ -28,11 +28,13 @@ def step_backward(
     bases: Sequence[Tensor] | None,
     mean: Tensor | None,
     grad_y: Tensor | None,
+    passed: Tensor | None,
     grad_summary: Sequence[Tensor | None],
     grad_x: Tensor,
     grad_affine: Sequence[Tensor | None],
 ) -> None:
     inputs = bases, skip, native.readable(x), *affine, contiguous(mean)
-    incoming = None if grad_y is None else native.readable(grad_y), *map(contiguous, grad_summary)
+    volumes = (None if each is None else native.readable(each) for each in (grad_y, passed))
+    incoming = *volumes, *map(contiguous, grad_summary)
     with native.writable(grad_x) as (written,):
         native.run("block_backward", *inputs, *incoming, written, *grad_affine)

@@ -48,6 +48,7 @@ def step_backward(
     bases: Bases,
     mean: Tensor | None,
     grad_y: Tensor | None,
+    passed: Tensor | None,
     grad_summary: Sequence[Any],
     grad_x: Tensor,
     grad_affine: Sequence[Any],
@@ -67,6 +68,8 @@ def step_backward(
     gradients = _volume(grad_y), pull, push, grad_rows, _volume(grad_x)
     _launch(kernels.step_rows_backward, x, bases, skip, *inputs, *gradients, rows, sums)
     _from_rows(rows, grad_far, bases, 1.0)
+    if passed is not None:
+        grad_x += passed
     if sums is not None:
         total = sums.sum(1)
         grad_weight.copy_(total[:, :, :-1])

@@ -1,7 +1,6 @@
-"""The residual block, and the way blocks hand on to each other."""
+"""The residual block."""
 
 import math
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -13,10 +12,11 @@ from ..checks import check_layer_input
 from ..fold_norm.op import fold_norm
 from ..hartley.module import SpectralLayer
 from ..hartley.op import check_fit, is_channels_last, memory_format, norm_power
+from ..hooks import is_hooked
 from ..parameters import Device
 from ..precision import cast, function_dtype, layer_dtype, without_autocast, working_dtype
 from ..shapes import is_unbatched
-from ..summary import Summarised
+from ..summary import Summarised, values_of
 from . import op, reference
 
 # What one Triton program can hold. Beyond it, the block runs unfused around the fused transforms.
@@ -51,7 +51,7 @@ class Activation3d(nn.Module):
 
     def forward(self, x: Tensor | Summarised, following: "Activation3d | None" = None) -> Any:
         """Return a tensor, or with `following` possibly a Summarised for that layer to take."""
-        values, norm, spectral = _values(x), self.norm, self.spectral
+        values, norm, spectral = values_of(x), self.norm, self.spectral
         if is_unbatched(values, self.channels):
             return self.forward(values[None])[0]
         check_layer_input(values, self.channels, norm.weight)
@@ -104,6 +104,9 @@ class Activation3d(nn.Module):
         # A wrapper may see only plain tensors: a reentrant checkpoint would lose the gradients.
         if not isinstance(following, Activation3d):
             return False
+        # Nor may a hook: the gradient of a summarised map leaves out what its summary gets.
+        if is_hooked(self) or is_hooked(following):
+            return False
         ours, theirs = self._spectrum_layout()[0], following._spectrum_layout()[0]
         return following._fuses(x, backend) and (ours is None or theirs is None or ours == theirs)
 
@@ -134,24 +137,3 @@ class HartleyBlock3d(Activation3d):
         weight = spectral.to(device=device, dtype=dtype).any_weight()
         super().__init__(spectral.in_channels, True, eps, device=weight.device, dtype=weight.dtype)
         self.spectral = spectral
-
-
-def feature_maps(
-    blocks: Iterable[nn.Module], x: Tensor | Summarised, with_input: bool = False
-) -> Iterator[Tensor]:
-    """Run blocks one after another and yield each one's output, after `x` if `with_input`.
-
-    Each block prepares the next one's transform and statistics while it writes its own output,
-    which saves a pass over the volume.
-    """
-    layers = list(blocks)
-    if with_input:
-        yield _values(x)
-    for layer, following in zip(layers, [*layers[1:], None], strict=False):
-        hands_on = isinstance(layer, Activation3d) and isinstance(following, Activation3d)
-        x = layer(x, following) if hands_on else layer(x)
-        yield _values(x)
-
-
-def _values(x: Tensor | Summarised) -> Tensor:
-    return x.values if isinstance(x, Summarised) else x

@@ -28,8 +28,9 @@ Modes = Sequence[int] | None
 def summarise(x: Tensor, modes: Modes, group: layout.Group, backend: str) -> Summarised:
     # Products are summed about a rough mean, so that a large one does not swamp the variance.
     affine = Affine(_roughly_mean(x.detach()), None, None, None)
-    _, spectrum, *moments = _step(x, *affine, True, True, modes, group, x.dtype, backend)
-    return Summarised(x, None if modes is None else spectrum, *moments)
+    outputs = _step(x, *affine, True, True, modes, group, x.dtype, backend)
+    _, spectrum, mean, covariance, values, *_ = *outputs, x  # x as it was passed on, if it was
+    return Summarised(values, None if modes is None else spectrum, mean, covariance)
 
 
 def step(x: Tensor, affine: Affine, skip: bool, dtype: torch.dtype, backend: str) -> Tensor:
@@ -45,8 +46,8 @@ def step_and_summarise(
     dtype: torch.dtype,
     backend: str,
 ) -> Summarised:
-    y, spectrum, *moments = _step(x, *affine, skip, True, modes, group, dtype, backend)
-    return Summarised(y, None if modes is None else spectrum, *moments)
+    y, spectrum, *rest = _step(x, *affine, skip, True, modes, group, dtype, backend)
+    return Summarised(y, None if modes is None else spectrum, *rest)
 
 
 def _check(x: Tensor, affine: Affine, skip: bool, spectrum: Tensor | None) -> None:
@@ -143,12 +144,21 @@ def _context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> N
 
 
 def _backward(
-    ctx: Any, grad_y: Tensor, grad_spectrum: Tensor, grad_mean: Tensor, grad_covariance: Tensor
+    ctx: Any,
+    grad_y: Tensor | None,
+    grad_spectrum: Tensor | None,
+    grad_mean: Tensor | None,
+    grad_covariance: Tensor | None,
+    passed: Tensor | None = None,
 ) -> tuple[Tensor | None, ...]:
     x, centre, weight, bias, far, mean = ctx.saved_tensors
+    if grad_mean is None:
+        grad_mean = torch.zeros_like(mean)
+    if grad_covariance is None:
+        grad_covariance = mean.new_zeros(*mean.shape, mean.shape[1])
     grad_x, grad_weight, grad_bias, grad_far = _step_backward(
         *(x, centre, weight, bias, far, ctx.skip),
-        None if weight is None else grad_y,
+        *((passed, None) if weight is None else (grad_y, passed)),
         None if ctx.modes is None else grad_spectrum,
         *((mean, grad_mean, grad_covariance) if ctx.moments else (None, None, None)),
         ctx.backend,
@@ -166,6 +176,7 @@ def _empty_gradients(
     far: Tensor | None,
     skip: bool,
     grad_y: Tensor | None,
+    passed: Tensor | None,
     grad_spectrum: Tensor | None,
     mean: Tensor | None,
     grad_mean: Tensor | None,
@@ -180,7 +191,7 @@ def _empty_gradients(
             True,
             None,
         )
-        check_operands(x, grad_y=(grad_y, x.shape))
+        check_operands(x, grad_y=(grad_y, x.shape), passed=(passed, x.shape))
     grad_weight, grad_bias, grad_far = (
         centre.new_empty(0 if each is None else each.shape) for each in (weight, bias, far)
     )
@@ -195,18 +206,21 @@ def _block_step_backward(
     far: Tensor | None,
     skip: bool,
     grad_y: Tensor | None,
+    passed: Tensor | None,
     grad_spectrum: Tensor | None,
     mean: Tensor | None,
     grad_mean: Tensor | None,
     grad_covariance: Tensor | None,
     backend: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`passed` is added to x's gradient."""
     affine, of_moments = Affine(centre, weight, bias, far), (grad_mean, grad_covariance)
-    grads = _empty_gradients(x, *affine, skip, grad_y, grad_spectrum, mean, *of_moments, backend)
+    incoming = grad_y, passed, grad_spectrum, mean, *of_moments
+    grads = _empty_gradients(x, *affine, skip, *incoming, backend)
     if x.numel():
         launchers("block", backend).step_backward(
             *(with_whole_planes(x), _packed(affine), skip, _bases(x, far, grad_spectrum), mean),
-            None if grad_y is None else with_whole_planes(grad_y),
+            *(None if each is None else with_whole_planes(each) for each in (grad_y, passed)),
             (grad_spectrum, *of_moments),
             grads[0],
             [each if each.numel() else None for each in grads[1:]],
@@ -225,7 +239,9 @@ def _rough_mean(x: Tensor) -> Tensor:
 
 
 _roughly_mean = register(_rough_mean, _empty_mean, batching=as_one_batch)
-_step = register(_block_step, _empty_step, _context, _backward, KEEPS_TABLES, batching=as_one_batch)
+_step = register(
+    _block_step, _empty_step, _context, _backward, KEEPS_TABLES, as_one_batch, passes_on=True
+)
 _step_backward = register(
     _block_step_backward, _empty_gradients, tags=KEEPS_TABLES, batching=as_one_batch
 )

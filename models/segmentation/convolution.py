@@ -57,7 +57,7 @@ class Conv3d(nn.Conv3d):
         )
 
     def _in_onednn(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if not torch.is_grad_enabled():
+        if not torch.is_grad_enabled() and x.numel() > weight.numel():  # this copies the weights
             options = self.padding, self.stride, self.dilation, self.groups
             return torch.ops.aten.mkldnn_convolution(x, weight, bias, *options)
         # Only a tensor in oneDNN's own layout takes the backward pass there too.

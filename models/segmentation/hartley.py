@@ -14,8 +14,8 @@ from fastops import (
     HartleyConv3d,
     HartleyMHA3d,
     Upsample3d,
-    feature_maps,
 )
+from fastops.block.chain import maps_for_output
 from fastops.checks import check_layer_input, check_positive
 from fastops.hartley.module import SpectralLayer
 from fastops.parameters import Device
@@ -79,7 +79,7 @@ class HartleyNetwork(nn.Module):
         return self.head(self._maps(image), image.shape[2:])
 
     def _maps(self, image: Tensor) -> Iterable[Tensor]:
-        return feature_maps(self.blocks, recomputed(self._first_map, image), with_input=True)
+        return maps_for_output(self.blocks, recomputed(self._first_map, image))
 
     def _first_map(self, image: Tensor, hands_on: bool = True) -> Any:
         normalise, mix = self.stem

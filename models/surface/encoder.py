@@ -5,13 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fastops.hooks import is_hooked
 from fastops.registration import is_eager
 from fastops.softmax_attention.op import softmax_attention
 
 from .linear import add_linear, linear, linear_gelu
 
 # CPU inference takes as many samples at a time as keep the widest activation within this size.
-CHUNK_BYTES = 4 * 2**20
+CHUNK_BYTES = 16 * 2**20
 
 
 class Block(nn.Module):
@@ -114,5 +115,4 @@ class Encoder(nn.Module):
 
     def _is_hooked(self) -> bool:
         """A hook that collects features expects one call with the whole batch."""
-        inner = (each for each in self.modules() if each is not self)
-        return any(each._forward_hooks or each._forward_pre_hooks for each in inner)
+        return any(is_hooked(each) for each in self.modules() if each is not self)
