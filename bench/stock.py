@@ -11,8 +11,8 @@ from einops import rearrange
 from torch import Tensor
 
 import fastops
+from fastops.frequency_conv.reference import convolve_fourier
 from fastops.hartley.basis import waves
-from fastops.hartley.layout import to_grouped, to_plain
 from fastops.models.segmentation.convolution import channels_last
 from fastops.models.segmentation.ushaped import cropped
 from fastops.models.segmentation.vnet import coarse_logits
@@ -147,12 +147,13 @@ def network(model: Any, image: Tensor) -> Tensor:
 
 
 def fno(model: Any, image: Tensor) -> Tensor:
-    """On truncated matrix products, which beat FFTs. The layer's `mix` is plain PyTorch."""
+    """On truncated matrix products, which beat FFTs."""
     x = _first_map(model, model.stem, image)
     for each in model.blocks:
         layer = each.spectral
-        spectrum = layer.mix(to_grouped(dht_matmul(x, layer.modes), layer.group).contiguous())
-        x = activate(each, x, idht_matmul(to_plain(spectrum).contiguous(), x.shape[2:]))
+        spectrum = dht_matmul(x, layer.modes).movedim(1, -1).contiguous()
+        spectrum = convolve_fourier(layer.weight, spectrum).movedim(-1, 1).contiguous()
+        x = activate(each, x, idht_matmul(spectrum, x.shape[2:]))
     return upsample(model.head, x, image.shape[2:])
 
 

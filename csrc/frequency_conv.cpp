@@ -12,8 +12,6 @@
 namespace fastops {
 namespace {
 
-enum Missing { WEIGHT, INPUT, OUTPUT };
-
 constexpr Index SPAN = 1024;  // frequencies that a task takes
 constexpr Index TALL = 2, WIDE = 2, DEEP = 6;  // a tile, and the terms that one pass adds to it
 

@@ -50,7 +50,10 @@ void fold_norm_backward(int threads, Doubles mean, Doubles covariance, Maybe spe
 
 // With one matrix for each frequency, output = weight (*) input. Writes the `missing` one of the
 // three: the output, or the gradient of the weight or the input when `output` holds a gradient.
+enum Missing { WEIGHT, INPUT, OUTPUT };
 void frequency_conv(int threads, Index missing, Array weight, Array input, Array output);
+// The same with complex matrices. The spectra are (batch, depth, height, width, channels).
+void fourier_conv(int threads, Index missing, Array weight, Array input, Array output);
 
 // Of x, (batch, voxels, channels). `moments` are each sample's mean and 1 / deviation.
 void volume_norm(int threads, Index activation, double eps, Array x, Array gain, Array shift,

@@ -179,6 +179,7 @@ PyMethodDef methods[] = {
     KERNEL(fold_norm),
     KERNEL(fold_norm_backward),
     KERNEL(frequency_conv),
+    KERNEL(fourier_conv),
     KERNEL(volume_norm),
     KERNEL(volume_norm_backward),
     KERNEL(upsample),

@@ -7,12 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastops.attention_mix.op import attention_mix
-from fastops.frequency_conv.op import frequency_conv
+from fastops.frequency_conv.op import fourier_conv, frequency_conv
 from fastops.softmax_attention.op import softmax_attention
 from fastops.volume_norm.op import volume_norm
 
 from . import oracles
-from .compare import LAYOUTS, assert_close, assert_matches, gradient_like, on_each_cpu, with_gaps
+from .compare import (
+    LAYOUTS,
+    assert_close,
+    assert_matches,
+    gradient_like,
+    on_each_cpu,
+    reversed_axes,
+    with_gaps,
+)
 
 ops = torch.ops.fastops
 layouts = st.sampled_from(LAYOUTS)
@@ -53,6 +61,24 @@ def check_frequency_conv(batch, inputs, outputs, d, h, w, layout=torch.clone):
     assert_matches(frequency_conv, oracle, operands, make_gradient=gradient_like(layout))
 
 
+def check_fourier_conv(batch, channels, d, h, w, layout=torch.clone):
+    kept = torch.meshgrid(
+        *(torch.tensor([*range(k), *range(-k, 0)]) for k in (d, h, w)), indexing="ij"
+    )
+    shape = 2 * d + 2, 2 * h + 2, 2 * w + 2
+
+    def oracle(weight, spectrum):
+        fourier = torch.fft.fftn(oracles.idht(spectrum.movedim(-1, 1), shape), dim=(2, 3, 4))
+        mixed, matrices = torch.zeros_like(fourier), torch.complex(*weight.unbind(3))
+        mixed[..., *kept] = torch.einsum("dhwio,bidhw->bodhw", matrices, fourier[..., *kept])
+        volume = torch.fft.ifftn(mixed, dim=(2, 3, 4)).real
+        return oracles.dht(volume, (d + 1, h + 1, w + 1)).movedim(1, -1)
+
+    shapes = (2 * d, 2 * h, 2 * w, 2, channels, channels), (batch, *shape, channels)
+    operands = [layout(torch.randn(each)) for each in shapes]
+    assert_matches(fourier_conv, oracle, operands, make_gradient=gradient_like(layout))
+
+
 def norm_oracle(activation):
     function = {"none": torch.clone, "relu": F.relu, "selu": F.selu}[activation]
     return lambda x, gain, shift: function(F.group_norm(x.contiguous(), 1, gain, shift, 1e-3))
@@ -87,6 +113,12 @@ def test_frequency_conv(backend, drawn, layout):
 
 
 @on_each_cpu
+@given(sizes(3, 35, 3, 3, 3), st.sampled_from([torch.clone, reversed_axes]))
+def test_fourier_conv(backend, drawn, layout):
+    check_fourier_conv(*drawn, layout)
+
+
+@on_each_cpu
 @given(sizes(3, 40, 5, 9, 20), st.sampled_from(["none", "relu", "selu"]), layouts)
 def test_volume_norm(backend, shape, activation, layout):
     check_norm((*shape[:4], shape[4] + 2), activation, layout)
@@ -102,6 +134,7 @@ def test_work_that_is_shared_among_threads(threads, batch):
     check_attention_mix(batch, 3, 150, 8, 5, 6)
     check_softmax(batch, 5, 150, 200, 24, 9)
     check_frequency_conv(batch, 7, 9, 7, 8, 9)
+    check_fourier_conv(batch, 12, 5, 4, 6)
     check_norm((batch, 13, 11, 20, 23), "selu")
 
 
@@ -146,7 +179,7 @@ def samples():
     return {
         "attention_mix": (leaf(2, 5, 4, 3), leaf(2, 3, 3), leaf(2, 3, 6)),
         "softmax_attention": (leaf(2, 3, 5, 4), leaf(2, 3, 6, 4), leaf(2, 3, 6, 2), 0.5),
-        "frequency_conv": (leaf(4, 3, 2, 2, 4), leaf(2, 3, 2, 2, 4), None),
+        "frequency_conv": (leaf(4, 3, 2, 2, 4), leaf(2, 3, 2, 2, 4), None, False),
         "volume_norm": (leaf(2, 3, 2, 2, 4), leaf(3), leaf(3), 1e-3, "selu"),
         "fold_norm": (x, *moments, *spectra, *layer, leaf(3), leaf(3), 1e-3),
     }

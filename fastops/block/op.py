@@ -29,8 +29,10 @@ def summarise(x: Tensor, modes: Modes, group: layout.Group, backend: str) -> Sum
     # Products are summed about a rough mean, so that a large one does not swamp the variance.
     affine = Affine(_roughly_mean(x.detach()), None, None, None)
     outputs = _step(x, *affine, True, True, modes, group, x.dtype, backend)
-    _, spectrum, mean, covariance, values, *_ = *outputs, x  # x as it was passed on, if it was
-    return Summarised(values, None if modes is None else spectrum, mean, covariance)
+    _, spectrum, mean, covariance, *passed_on = outputs
+    return Summarised(
+        passed_on[0] if passed_on else x, None if modes is None else spectrum, mean, covariance
+    )
 
 
 def step(x: Tensor, affine: Affine, skip: bool, dtype: torch.dtype, backend: str) -> Tensor:

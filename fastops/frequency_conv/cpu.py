@@ -7,5 +7,7 @@ from torch import Tensor
 from .. import native
 
 
-def contract(operands: Sequence[Tensor], missing: int) -> None:
-    native.run("frequency_conv", missing, *(each.contiguous() for each in operands))
+def contract(operands: Sequence[Tensor], missing: int, fourier: bool) -> None:
+    """Of the weight, the spectrum and the output, write the `missing` one, which is contiguous."""
+    kernel = "fourier_conv" if fourier else "frequency_conv"
+    native.run(kernel, missing, *(each.contiguous() for each in operands))

@@ -1,4 +1,4 @@
-"""`frequency_conv`: one operator for the output and for gradients of any order.
+"""Matrices for each frequency: one operator for the output and for gradients of any order.
 
 The sum of output * convolve(weight, spectrum) is linear in each of the three, and the operator is
 its derivative with respect to the one that is left out.
@@ -17,11 +17,28 @@ def frequency_conv(weight: Tensor, spectrum: Tensor) -> Tensor:
     """(outputs, inputs, *frequencies) on (batch, inputs, *frequencies), of one type."""
     if choose(spectrum) != "cpu":
         return reference.convolve(weight, spectrum)
-    return _contract(weight, spectrum, None)
+    return _contract(weight, spectrum, None, False)
 
 
-def _empty_missing(weight: Tensor | None, spectrum: Tensor | None, output: Tensor | None) -> Tensor:
+def fourier_conv(weight: Tensor, spectrum: Tensor) -> Tensor:
+    """Complex matrices, (*frequencies, 2, in, out), on (batch, *frequencies, channels).
+
+    The spectrum has one more mode along each axis, since the mirror of -k is +k.
+    """
+    if choose(spectrum) != "cpu":
+        return reference.convolve_fourier(weight, spectrum)
+    return _contract(weight, spectrum, None, True)
+
+
+def _empty_missing(
+    weight: Tensor | None, spectrum: Tensor | None, output: Tensor | None, fourier: bool
+) -> Tensor:
     match weight, spectrum, output:
+        case None, Tensor(), Tensor() if fourier:
+            _, d, h, w, channels = spectrum.shape
+            return spectrum.new_empty(d - 2, h - 2, w - 2, 2, channels, channels)
+        case (Tensor(), None, Tensor() as other) | (Tensor(), Tensor() as other, None) if fourier:
+            return other.new_empty(other.shape)
         case None, Tensor(), Tensor():
             return spectrum.new_empty(output.shape[1], *spectrum.shape[1:])
         case Tensor(), None, Tensor():
@@ -32,24 +49,26 @@ def _empty_missing(weight: Tensor | None, spectrum: Tensor | None, output: Tenso
 
 
 def _frequency_conv(
-    weight: Tensor | None, spectrum: Tensor | None, output: Tensor | None
+    weight: Tensor | None, spectrum: Tensor | None, output: Tensor | None, fourier: bool
 ) -> Tensor:
-    result, given = _empty_missing(weight, spectrum, output), (weight, spectrum, output)
+    given = weight, spectrum, output
+    result = _empty_missing(*given, fourier)
     operands = [result if each is None else each for each in given]
     if not operands[1].numel():
         return result.zero_()
-    cpu.contract(operands, [each is None for each in given].index(True))
+    cpu.contract(operands, [each is None for each in given].index(True), fourier)
     return result
 
 
 def _context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs)
+    ctx.save_for_backward(*inputs[:3])
+    ctx.fourier = inputs[3]
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     operands = [grad if each is None else each for each in ctx.saved_tensors]
     return tuple(
-        _contract(*operands[:i], None, *operands[i + 1 :]) if needed else None
+        _contract(*operands[:i], None, *operands[i + 1 :], ctx.fourier) if needed else None
         for i, needed in enumerate(ctx.needs_input_grad)
     )
 

@@ -48,7 +48,7 @@ class Conv3d(nn.Conv3d):
         return (
             is_eager()
             and torch.backends.mkldnn.is_available()
-            and torch.backends.mkldnn.enabled
+            and bool(torch.backends.mkldnn.enabled)
             and self.groups == x.shape[0] == 1
             and self.kernel_size[0] > 1
             and x.shape[:4].numel() <= MOST_ROWS_IN_TORCH

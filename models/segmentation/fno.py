@@ -1,9 +1,4 @@
-"""The Fourier neural operator that the HartleyMHA paper compares with, on the Hartley transform.
-
-With H the Hartley spectrum, the Fourier coefficient at k is determined by H(k) and H(-k). The real
-part of its product with A + iB, as a wave, adds (A H(k) - B H(-k)) / 2 to the Hartley spectrum at
-k, and (A H(-k) + B H(k)) / 2 at -k.
-"""
+"""The Fourier neural operator that the HartleyMHA paper compares with, on the Hartley transform."""
 
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -15,6 +10,8 @@ from torch import Tensor, nn
 
 from fastops import Activation3d, feature_maps
 from fastops.checks import triple
+from fastops.frequency_conv.op import fourier_conv
+from fastops.frequency_conv.reference import multiply_pairs
 from fastops.hartley.layout import mirror
 from fastops.hartley.module import SpectralLayer
 from fastops.hartley.op import analyse, synthesise
@@ -61,9 +58,8 @@ class FourierConv3d(SpectralLayer):
         return all(2 * k <= size for k, size in zip(self.modes, shape, strict=True))
 
     def mix(self, spectrum: Tensor) -> Tensor:
-        flat, places = spectrum.flatten(1, 6), self._places(spectrum.device)
-        mixed = self._multiply(flat.index_select(1, places).unflatten(1, (-1, 2)))
-        return torch.zeros_like(flat).index_add(1, places, mixed.flatten(1, 2)).view_as(spectrum)
+        weight = cast(self.weight, spectrum.dtype)
+        return fourier_conv(weight, spectrum.flatten(4)).view_as(spectrum)
 
     def apply_to(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         if self.holds_mirrors(x.shape[2:]):
@@ -71,29 +67,13 @@ class FourierConv3d(SpectralLayer):
         # H(-k) is the spectrum of the reflected volume, which needs no further mode.
         with without_autocast(x):
             spectra = [analyse(each, self.kept, 1.0, self.group) for each in (x, mirror(x))]
-            mixed = self._multiply(torch.stack([each.flatten(1, 6) for each in spectra], 2))
+            pairs = torch.stack([each.flatten(1, 6) for each in spectra], 2)
+            mixed = multiply_pairs(cast(self.weight, pairs.dtype), pairs)
             straight, mirrored = (
                 synthesise(each.reshape_as(spectra[0]), x.shape[2:], 0.0, mixed.dtype)
                 for each in mixed.unbind(2)
             )
         return cast(straight + mirror(mirrored), dtype)
-
-    def _places(self, device: torch.device) -> Tensor:
-        """Where each kept frequency and then its mirror lie in a flattened spectrum of `modes`."""
-        signs = torch.arange(1, -2, -2, device=device)
-        places = torch.zeros_like(signs)
-        for k, size in zip(self.kept, (2 * each for each in self.modes), strict=True):
-            frequencies = torch.arange(-k, k, device=device).roll(k)
-            places = places[..., None, :] * size + frequencies[:, None] * signs % size
-        return places.flatten()
-
-    def _multiply(self, pairs: Tensor) -> Tensor:
-        """(batch, frequencies, k and -k, channels) in and out, in one pass over the weights."""
-        straight, mirrored = (pairs.transpose(0, 1) / 2).unbind(2)
-        rows = torch.cat([straight, -mirrored, mirrored, straight], 2)
-        matrices = cast(self.weight, pairs.dtype).flatten(3, 4).flatten(0, 2)
-        products = rows.reshape(len(matrices), 2 * len(pairs), 2 * self.in_channels) @ matrices
-        return products.unflatten(1, (len(pairs), 2)).transpose(0, 1)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, kept={self.kept}"
