@@ -11,7 +11,8 @@ constexpr float SELU_FLOOR = 1.7580993408473766f;  // scale * alpha: selu(-inf) 
 
 constexpr float ROUNDER = 12582912.f;  // added to x, it leaves round(x) in the low bits
 // (2^r - 1) / r for |r| <= 1/2, from the highest power of r down.
-constexpr float SERIES[] = {0.00133335384f, 0.00966624563f, 0.0555050022f, 0.240223513f, 0.693147144f};
+constexpr float SERIES[] = {0.00133335384f, 0.00966624563f, 0.0555050022f, 0.240223513f,
+                            0.693147144f};
 
 // For x <= 0. Results stop at 2^-60, so that their products stay clear of denormals.
 INLINE Vec power_of_two(Vec x) {

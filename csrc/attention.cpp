@@ -178,7 +178,8 @@ void softmax_attention_backward(int threads, float scale, Array q, Array k, Arra
     output.read(Tokens::of(out, head), block, in.values);
     for (Index i = 0; i < block.count; i += LANES) {
       Vec sum{};
-      for (Index f = 0; f < in.values; ++f) sum = fma(load(output[f] + i), load(w.grad_out[f] + i), sum);
+      for (Index f = 0; f < in.values; ++f)
+        sum = fma(load(output[f] + i), load(w.grad_out[f] + i), sum);
       store(softmax.mean_gradient + i, sum);
     }
   };

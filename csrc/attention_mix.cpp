@@ -140,7 +140,8 @@ void attention_mix(int threads, Array spectrum, Array to_query, Array to_output,
       w.attention.run(selu, in.keys_of(sample), block.count);
       in.project<Accumulate>(to_output, head, false, w.attention.out, w.out, block.count);
       const Rows kept = in.attended_by(sample, head, block);
-      for (Index f = 0; f < in.features; ++f) copy_run(w.attention.out[f], 1, kept[f], 1, block.count);
+      for (Index f = 0; f < in.features; ++f)
+        copy_run(w.attention.out[f], 1, kept[f], 1, block.count);
     }
     w.out.write(Operands::sample_of(out, sample), block);
   });
@@ -154,10 +155,12 @@ void attention_mix_backward(int threads, Array spectrum, Array to_query, Array t
   threads = in.useful(threads);
   const Blocks blocks(in.batch, in.tokens, threads);
   const Index tasks = in.batch * blocks.shares;
-  const Index query_size = in.channels * (in.channels + 1), output_size = in.channels * (in.outputs + 1);
+  const Index query_size = in.channels * (in.channels + 1),
+              output_size = in.channels * (in.outputs + 1);
   auto workspaces = per_thread<Backward>(threads, in);
   const KeySums sums(in.batch, blocks.shares, in.tokens, in.features);
-  const PartSums of_query(1, tasks, in.heads * query_size), of_output(1, tasks, in.heads * output_size);
+  const PartSums of_query(1, tasks, in.heads * query_size),
+      of_output(1, tasks, in.heads * output_size);
   parallel_for(threads, tasks, [&](int thread, Index task) {
     Backward& w = workspaces[thread];
     const Index sample = task / blocks.shares;

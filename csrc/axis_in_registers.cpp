@@ -57,7 +57,8 @@ void analyse_columns(const Pass& given, Lookahead& lookahead) {
       add(MODES + 1, MODES, a - b, c - d);
     }
     float* to = pass.amplitudes.data + j;
-    UNROLL for (int w = 0; w < WAVES; ++w, to = opaque(to + pass.amplitudes.row)) store(to, sums[w]);
+    UNROLL for (int w = 0; w < WAVES; ++w, to = opaque(to + pass.amplitudes.row))
+        store(to, sums[w]);
   }
   lookahead = ahead;
 }
@@ -101,8 +102,9 @@ struct Kernels {
 // By modes - 1, and by whether the size is odd.
 template <int... I>
 constexpr auto all_kernels(std::integer_sequence<int, I...>) {
-  return std::array{std::array{Kernels{analyse_columns<I + 1, 4>, synthesise_columns<I + 1, 4>},
-                               Kernels{analyse_columns<I + 1, 2>, synthesise_columns<I + 1, 2>}}...};
+  return std::array{
+      std::array{Kernels{analyse_columns<I + 1, 4>, synthesise_columns<I + 1, 4>},
+                 Kernels{analyse_columns<I + 1, 2>, synthesise_columns<I + 1, 2>}}...};
 }
 
 constexpr auto KERNELS = all_kernels(std::make_integer_sequence<int, MOST_MODES_IN_REGISTERS>{});

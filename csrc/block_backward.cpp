@@ -106,7 +106,8 @@ void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, co
   const Index channels = in.channels;
   const bool pulled = !grad.pull.empty();
   const Slice x(in.x, sample, d), grad_x(grad.x, sample, d), next(grad.x, sample, d + 1),
-      grad_y(grad.y ? *grad.y : in.x, sample, d), passed(grad.passed ? *grad.passed : in.x, sample, d);
+      grad_y(grad.y ? *grad.y : in.x, sample, d),
+      passed(grad.passed ? *grad.passed : in.x, sample, d);
   for (Index first = 0; first < in.voxels; first += CHUNK) {
     const Index count = std::min(CHUNK, in.voxels - first);
     w.lines.clear();
@@ -115,7 +116,8 @@ void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, co
     if (!in.weight) grad_y.list(first + CHUNK, CHUNK, w.lines);
     if (!in.weight) x.list(first + CHUNK, CHUNK, w.lines);
     const Index steps = product_steps(channels, count, channels);
-    auto ahead = w.lines.spread_over(pulled * steps + (in.weight ? steps + w.sums.steps(count) : 0));
+    auto ahead =
+        w.lines.spread_over(pulled * steps + (in.weight ? steps + w.sums.steps(count) : 0));
     w.begin_chunk(x, sample, first, count);
     if (in.weight) recompute(w, sample, u, first, count, x, grad_y);
     if (pulled)
@@ -153,12 +155,14 @@ void write_gradients(const BlockInputs& in, const PartSums& sums, float* weight,
 }  // namespace
 
 void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre,
-                    Maybe weight, Maybe bias, Maybe far, MaybeDoubles mean, Maybe grad_y, Maybe passed,
-                    Maybe grad_spectrum, MaybeDoubles grad_mean, MaybeDoubles grad_covariance,
-                    Array grad_x, Maybe grad_weight, Maybe grad_bias, Maybe grad_far) {
+                    Maybe weight, Maybe bias, Maybe far, MaybeDoubles mean, Maybe grad_y,
+                    Maybe passed, Maybe grad_spectrum, MaybeDoubles grad_mean,
+                    MaybeDoubles grad_covariance, Array grad_x, Maybe grad_weight, Maybe grad_bias,
+                    Maybe grad_far) {
   const BlockInputs in(bases, skip, x, centre, weight, bias, far);
   threads = useful_threads(threads, x.count());
-  require(bool(grad_far) == bool(far) && bool(grad_weight) == bool(weight), "a gradient is missing");
+  require(bool(grad_far) == bool(far) && bool(grad_weight) == bool(weight),
+          "a gradient is missing");
   in.check_volume(grad_y);
   in.check_volume(passed);
   in.check_volume(grad_x);

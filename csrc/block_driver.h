@@ -162,7 +162,8 @@ class Sheets {
     return {slice.volume, slice.plane(bundle * g_->bundle)};
   }
   float* sheet(Index sample, Index bundle, Index d) const {
-    return memory_ + (sample % samples_ * bundles_ + bundle) * g_->bundle_sheets + d * g_->sheet_size;
+    return memory_ + (sample % samples_ * bundles_ + bundle) * g_->bundle_sheets +
+           d * g_->sheet_size;
   }
 
   Index bundles_, samples_;

@@ -106,7 +106,8 @@ void DepthTransform::analyse(float* sheets, Index first, Index count, float scal
   each_depth_frequency(first, count, [&](float* amplitudes, float* values, float* cas, Index f) {
     each_quadruple(amplitudes, cas, f, [scale, row = g_.sheet_row](auto waves, auto to) INLINED {
       for (Index j = 0; j < row; j += LANES) {
-        const auto get = [&](int i) INLINED { return waves[i] ? scale * load(waves[i] + j) : Vec{}; };
+        const auto get = [&](int i)
+                             INLINED { return waves[i] ? scale * load(waves[i] + j) : Vec{}; };
         const Vec cc = get(0), cs = get(1), sc = get(2), ss = get(3);
         store(to[0] + j, (cc - ss) + (sc + cs));
         store(to[1] + j, (cc + ss) + (sc - cs));
@@ -135,7 +136,8 @@ void DepthTransform::synthesise(float* sheets, Index first, Index count, float s
       for (Index j = 0; j < row; j += LANES) {
         const Vec a = load(from[0] + j), b = has_negative ? load(from[1] + j) : Vec{};
         const Vec c = load(from[2] + j), d = has_negative ? load(from[3] + j) : Vec{};
-        const Vec sums[] = {(a + d) + (b + c), (a - d) - (b - c), (a - d) + (b - c), (b + c) - (a + d)};
+        const Vec sums[] = {(a + d) + (b + c), (a - d) - (b - c), (a - d) + (b - c),
+                            (b + c) - (a + d)};
         UNROLL for (int i = 0; i < 4; ++i)
           if (waves[i]) store(waves[i] + j, scale * sums[i]);
       }

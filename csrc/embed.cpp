@@ -124,7 +124,7 @@ void weight_gradient(int threads, const PatchTables& t, const Array& x, const Ar
   });
 }
 
-// Patches share vertices, so one thread takes a whole sample. With too few, they share its products.
+// Patches share vertices, so one thread takes a whole sample. With few, all share its products.
 void surface_gradient(int threads, const PatchTables& t, const Array& weight, const Array& grad_out,
                       const Array& grad_x) {
   const Index dim = weight.size[0];

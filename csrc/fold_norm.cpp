@@ -31,7 +31,8 @@ struct Waves : Spectrum {
   }
 
   void write(Rows from, Index sample, Index first, Index count) const {
-    for (Index c = 0; c < channels; ++c) copy_run(from[c], 1, at(sample, c) + first * step, step, count);
+    for (Index c = 0; c < channels; ++c)
+      copy_run(from[c], 1, at(sample, c) + first * step, step, count);
   }
 };
 
@@ -41,8 +42,11 @@ struct Workspace {
   OuterSums sums;
 
   explicit Workspace(Index channels)
-      : memory(3 * channels * CHUNK_ROW), far{memory, CHUNK_ROW}, spectrum{far[channels], CHUNK_ROW},
-        other{spectrum[channels], CHUNK_ROW}, sums(channels, channels) {}
+      : memory(3 * channels * CHUNK_ROW),
+        far{memory, CHUNK_ROW},
+        spectrum{far[channels], CHUNK_ROW},
+        other{spectrum[channels], CHUNK_ROW},
+        sums(channels, channels) {}
 };
 
 // One sample's z = W x + b + idht(far), before the norm.

@@ -34,7 +34,8 @@ class Team {
   Planes planes(Index number) const {
     const Index bundle = number / g_.depth.size, d = number % g_.depth.size;
     const Index sample = bundle / g_.bundles, channel = bundle % g_.bundles * g_.bundle;
-    return {volume_, sample * volume_.stride[0] + channel * volume_.stride[1] + d * volume_.stride[2]};
+    return {volume_,
+            sample * volume_.stride[0] + channel * volume_.stride[1] + d * volume_.stride[2]};
   }
 
   int threads_;

@@ -60,7 +60,8 @@ class OuterSums {
   static void sum_tile(Rows a, Rows b, Index rows, Index columns, Index count, float* to,
                        Ahead& lookahead) {
     if constexpr (ROWS > 1)
-      if (rows < ROWS) return sum_tile<ROWS - 1, COLUMNS>(a, b, rows, columns, count, to, lookahead);
+      if (rows < ROWS)
+        return sum_tile<ROWS - 1, COLUMNS>(a, b, rows, columns, count, to, lookahead);
     if constexpr (COLUMNS > 1)
       if (columns < COLUMNS)
         return sum_tile<ROWS, COLUMNS - 1>(a, b, rows, columns, count, to, lookahead);
@@ -97,7 +98,8 @@ class PartSums {
   std::vector<double> total(Index sample) const {
     std::vector<double> total(size_);
     for (Index p = 0; p < parts_; ++p)
-      std::transform(total.begin(), total.end(), part(sample, p), total.begin(), std::plus<double>());
+      std::transform(total.begin(), total.end(), part(sample, p), total.begin(),
+                     std::plus<double>());
     return total;
   }
 

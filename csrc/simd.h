@@ -186,7 +186,8 @@ INLINE Vec lane_sums(const Vec* x) {
   const auto two = [=](Vec a, Vec b) INLINED -> Vec {
     return _mm512_permutex2var_ps(a, even, b) + _mm512_permutex2var_ps(a, odd, b);
   };
-  const auto four = [=](int i) INLINED { return two(two(x[i], x[i + 1]), two(x[i + 2], x[i + 3])); };
+  const auto four = [=](int i)
+                        INLINED { return two(two(x[i], x[i + 1]), two(x[i + 2], x[i + 3])); };
   return two(two(four(0), four(4)), two(four(8), four(12)));
 #elif defined(__AVX2__) && !defined(FASTOPS_WIDE)
   const auto four = [=](int i) INLINED {

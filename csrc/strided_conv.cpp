@@ -1,146 +1,13 @@
 // Convolutions of kernel and stride 2, as products between the channels of half-size maps and the
 // 2 x 2 x 2 corners of an image's channels. The maps are never concatenated.
+#include "corners.h"
 #include "kernels.h"
 #include "outer_sums.h"
-#include "parallel.h"
 
 namespace fastops {
 namespace {
 
-constexpr Index BAND_VOXELS = 384;
-constexpr Index STEP_FLOATS = 2 * LANES;  // zipping these takes about as long as a product's step
-
-using Ahead = LineList::Cursor;
-
-// A few whole rows of one plane of the maps.
-struct Band {
-  Index sample, d, h, rows, voxels;
-};
-
-// The image's channels whose corners are in cache at one time.
-struct Group {
-  Index first, channels;
-  Index corners() const { return 8 * channels; }
-};
-
-struct Layout {
-  Index batch, depth, height, width, channels, image_channels, corners;
-  Index group_size, groups, rows_in_band, bands_in_plane, row;
-
-  Layout(const Array& image, const Array& weight)
-      : batch(image.size[0]), depth(ceil_div(image.size[2], 2)), height(ceil_div(image.size[3], 2)),
-        width(ceil_div(image.size[4], 2)), channels(weight.size[0]), image_channels(image.size[1]),
-        corners(8 * image_channels) {
-    require(image.rank == 5 && weight.is_packed_floats({channels, image_channels, 2, 2, 2}),
-            "bad image or weight");
-    group_size = std::min<Index>(image_channels, image.stride[1] == 1 ? 16 : 4);
-    groups = ceil_div(image_channels, group_size);
-    bands_in_plane = ceil_div(height, std::max<Index>(BAND_VOXELS / width, 1));
-    rows_in_band = ceil_div(height, bands_in_plane);
-    row = (padded(rows_in_band * width) + LANES) | CACHE_LINE / sizeof(float);
-  }
-
-  void check(const std::vector<Array>& maps, bool written) const {
-    Index total = 0;
-    for (const Array& map : maps) {
-      const bool interleaved = !written && !map.is_bfloat16 &&
-                               (height == 1 || map.stride[3] == width * map.stride[4]);
-      require(map.has_shape({batch, map.size[1], depth, height, width}) &&
-                  (map.contiguous_from(3) || interleaved),
-              "maps must be half the image's size, with evenly spaced planes");
-      total += map.size[1];
-    }
-    require(maps.empty() || total == channels, "the maps do not match the weight");
-  }
-
-  Index bands() const { return batch * depth * bands_in_plane; }
-
-  int useful(int threads) const {
-    return useful_threads(threads, batch * depth * height * width * (channels + corners));
-  }
-
-  Index zip_steps(const Band& band) const {
-    return corners / 2 * band.rows * ceil_div(2 * width, STEP_FLOATS);
-  }
-
-  Band band(Index number) const {
-    const Index plane = number / bands_in_plane, h = number % bands_in_plane * rows_in_band;
-    const Index rows = std::min(rows_in_band, height - h);
-    return {plane / depth, plane % depth, h, rows, rows * width};
-  }
-
-  Group group(Index number) const {
-    return {number * group_size, std::min(group_size, image_channels - number * group_size)};
-  }
-};
-
-INLINE Index start_in(const Array& map, const Band& band) {
-  return band.sample * map.stride[0] + band.d * map.stride[2] + band.h * map.stride[3];
-}
-
-// Copies `count` of the band's voxels from `first` on, and zeroes the rest of the last vector.
-INLINE void read_maps(const std::vector<Array>& maps, const Band& band, Index first, Index count,
-                      Rows to) {
-  for (const Array& map : maps) {
-    const Index channels = map.size[1], step = map.stride[1];
-    if (map.contiguous_from(3))
-      map.typed(start_in(map, band) + first, [=](auto* run) INLINED {
-        for (Index c = 0; c < channels; ++c, run += step)
-          each_part(count, [=](Index i, auto lanes) INLINED {
-            store(to[c] + i, load(run + i, lanes));
-          });
-      });
-    else {
-      for (Index c = 0; c < channels; ++c) store(to[c] + padded(count) - LANES, Vec{});
-      const float* from = map.floats() + start_in(map, band) + first * map.stride[4];
-      copy_transposed({from, map.stride[4], step}, to, count, channels);
-    }
-    to.data = to[channels];
-  }
-}
-
-void write_maps(Rows from, const Band& band, const std::vector<Array>& maps) {
-  for (const Array& map : maps)
-    for (Index c = 0; c < map.size[1]; ++c, from.data += from.row)
-      map.typed(start_in(map, band) + c * map.stride[1],
-                [&](auto* run) INLINED { copy_run(from.data, 1, run, 1, band.voxels); });
-}
-
-// The rows of the image that hold a band's corners (channel, i, j, *). `pair` numbers (channel, i,
-// j). Past an odd side there are fewer than the band has.
-struct ImageRows {
-  Index start, step, count;
-
-  INLINE ImageRows(const Array& image, const Band& band, Index pair) : step(2 * image.stride[3]) {
-    const Index d = 2 * band.d + (pair >> 1 & 1), h = 2 * band.h + (pair & 1);
-    count = d < image.size[2] ? std::min(band.rows, (image.size[3] - h + 1) / 2) : 0;
-    start = !count ? 0
-                   : band.sample * image.stride[0] + (pair >> 2) * image.stride[1] +
-                         d * image.stride[2] + h * image.stride[3];
-  }
-};
-
-// What the next band needs, to be fetched during this one's products.
-class Upcoming : public LineList {
- public:
-  void add_maps(const std::vector<Array>& maps, const Band& band) {
-    for (const Array& map : maps) add_channels(map, start_in(map, band), band.rows);
-  }
-
-  void add_image(const Array& image, const Band& band) {
-    for (Index pair : {0, 2})
-      if (const ImageRows rows(image, band, pair); rows.count)
-        add_channels(image, rows.start, std::min(2 * band.rows, image.size[3] - 2 * band.h));
-  }
-
- private:
-  void add_channels(const Array& volume, Index start, Index rows) {
-    const Index runs = volume.contiguous_from(3) ? volume.size[1] : volume.stride[1] == 1;
-    for (Index c = 0; c < runs; ++c)
-      volume.typed(start + c * volume.stride[1],
-                   [&](auto* run) { add(run, rows * volume.stride[3] * sizeof *run); });
-  }
-};
+using namespace strided;
 
 struct Workspace {
   Scratch memory;
@@ -151,90 +18,6 @@ struct Workspace {
       : memory((2 * n.channels + 8 * n.group_size) * n.row), maps{memory, n.row},
         partners{maps[n.channels], n.row}, corners{partners[n.channels], n.row} {}
 };
-
-// `before` may be `to` itself.
-template <bool ADDS, class Item>
-__attribute__((noinline)) void zip_rows(Rows pair, Index rows, Index length, Index step, float bias,
-                                        const float* before, Item* to, Ahead& lookahead) {
-  Ahead ahead = lookahead;
-  for (Index r = 0; r < rows; ++r, pair.data += ceil_div(length, 2)) {
-    const float* even = pair.data;
-    each_part(length, [&](Index i, auto lanes) INLINED {
-      if (i % STEP_FLOATS == 0) ahead.step();
-      const Vec sum = zip(even, even + pair.row) + bias;
-      store(to + r * step + i, ADDS ? sum + load(before + r * step + i, lanes) : sum, lanes);
-      even += LANES / 2;
-    });
-  }
-  lookahead = ahead;
-}
-
-// Writes up to half a vector of zeros after the last row.
-template <class Item>
-__attribute__((noinline)) void unzip_rows(const Item* from, Index rows, Index length, Index step,
-                                          Rows pair, Ahead& lookahead) {
-  Ahead ahead = lookahead;
-  for (Index r = 0; r < rows; ++r, pair.data += ceil_div(length, 2)) {
-    float* even = pair.data;
-    each_part(length, [&](Index i, auto lanes) INLINED {
-      if (i % STEP_FLOATS == 0) ahead.step();
-      unzip(load(from + r * step + i, lanes), even, even + pair.row);
-      even += LANES / 2;
-    });
-  }
-  lookahead = ahead;
-}
-
-void write_image(Rows corners, const Band& band, Group group, const Maybe& bias,
-                 const Maybe& addend, const Array& image, Ahead& ahead) {
-  for (Index pair = 0; pair < 4 * group.channels; ++pair) {
-    const ImageRows rows(image, band, 4 * group.first + pair);
-    image.typed(rows.start, [&](auto* to) INLINED {
-      using Item = std::remove_pointer_t<decltype(to)>;
-      (addend ? zip_rows<true, Item> : zip_rows<false, Item>)(
-          corners.from(2 * pair), rows.count, image.size[4], rows.step,
-          bias ? bias->floats()[group.first + pair / 4] : 0,
-          addend ? addend->floats() + rows.start : nullptr, to, ahead);
-    });
-  }
-}
-
-// With `sums`, also adds up each channel.
-void read_image(const Array& image, const Band& band, Group group, Rows corners, float* sums,
-                Ahead& ahead) {
-  const Index length = image.size[4], width = ceil_div(length, 2), step = image.stride[4];
-  const bool interleaved = image.stride[1] == 1 && step > 1 && !image.is_bfloat16;
-  const bool whole = 2 * band.d + 1 < image.size[2] && 2 * (band.h + band.rows) <= image.size[3] &&
-                     (step == 1 || length % 2 == 0);
-  for (Index i = whole ? padded(band.voxels) - LANES : 0; i < band.voxels; i += LANES)
-    for (Index corner = 0; corner < group.corners(); ++corner) store(corners[corner] + i, Vec{});
-  for (Index pair = 0; pair < (interleaved ? 4 : 4 * group.channels); ++pair) {
-    const ImageRows rows(image, band, 4 * group.first + pair);
-    image.typed(rows.start, [&](auto* start) INLINED {
-      if (step == 1)
-        return unzip_rows(start, rows.count, length, rows.step, corners.from(2 * pair), ahead);
-      for (Index r = 0; r < rows.count; ++r)
-        for (Index k = 0; k < std::min<Index>(2, length); ++k) {
-          const Index at = r * rows.step + k * step, count = (length - k + 1) / 2;
-          float* to = corners[2 * pair + k] + r * width;
-          if (!interleaved) copy_run(start + at, 2 * step, to, 1, count);
-          else
-            copy_transposed({image.floats() + rows.start + at, 2 * step, 1}, {to, 8 * corners.row},
-                            count, group.channels);
-        }
-    });
-  }
-  for (Index c = 0; sums && c < group.channels; ++c) {
-    Vec sum{};
-    for (Index i = 0; i < band.voxels; i += LANES) {
-      const auto two = [&](int k) INLINED {
-        return load(corners[8 * c + k] + i) + load(corners[8 * c + k + 1] + i);
-      };
-      sum += (two(0) + two(2)) + (two(4) + two(6));
-    }
-    sums[group.first + c] += lane_sum(sum);
-  }
-}
 
 struct AssignWithBias {
   Rows to;
@@ -251,7 +34,8 @@ struct AssignWithBias {
 class Products {
  public:
   Products(const Layout& n, bool needed) : n_(n) {
-    for (Index g = 0; needed && g < n.groups; ++g) sums_.emplace_back(n.channels, n.group(g).corners());
+    for (Index g = 0; needed && g < n.groups; ++g)
+      sums_.emplace_back(n.channels, n.group(g).corners());
   }
 
   static Index image_sums(const Layout& n) { return n.channels * (n.corners + n.groups); }
@@ -315,7 +99,8 @@ void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Ma
       each_panel(band.voxels, [&](Index j, auto vectors) {
         // With one group each panel is used once, and they can all share the first cache.
         const Rows panel{w.maps.data + (n.groups > 1 ? j * n.channels : 0), vectors * LANES};
-        if (g == 0 && j + panel.row <= band.voxels) read_maps(maps, band, j, vectors * LANES, panel);
+        if (g == 0 && j + panel.row <= band.voxels)
+          read_maps(maps, band, j, vectors * LANES, panel);
         else if (g == 0) read_maps(maps, band, j, band.voxels - j, panel);
         multiply_panel<vectors>(group.corners(), 0, n.channels,
                                 {weight.floats() + 8 * group.first, 1, n.corners}, panel,
@@ -343,7 +128,8 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
   threads = n.useful(threads);
   auto workspaces = per_thread<Workspace>(threads, n);
   auto summers = per_thread<Products>(threads, n, bool(products));
-  const Index parts = products ? threads * std::clamp<Index>(n.bands() / (8 * threads), 1, 16) : n.bands();
+  const Index parts =
+      products ? threads * std::clamp<Index>(n.bands() / (8 * threads), 1, 16) : n.bands();
   const PartSums sums(1, parts, products ? Products::image_sums(n) + n.image_channels : 0);
   parallel_for(threads, parts, [&](int thread, Index part) {
     Workspace& w = workspaces[thread];

@@ -16,7 +16,7 @@ constexpr Index SHEET_BUDGET = 1 << 20;  // floats: the sheets in flight should 
 
 struct Geometry {
   Axis depth, height, width;
-  bool interleaved;  // channels-last: a row of the volume holds all channels, and they are one bundle
+  bool interleaved;  // channels-last: a row of the volume holds all channels, as one bundle
   Index bundle, bundles;  // channels in one, and how many a sample has
   Index sheet_row, sheet_size, bundle_sheets;  // in floats
 
