@@ -36,7 +36,7 @@ SIT = Paper(
         "The head here has 8 outputs, not 1, which adds under 3k parameters.",
     ),
 )
-SAME_BODY = "only the stem and output layer are fused; the rest is stock in both columns"
+SAME_BODY = "the convolutions between stem and output layer are oneDNN's in both columns"
 RELEASED = "the count at 4 channels is that of the authors' code; the paper's is unexplained"
 PRINTED = {  # by the name of the benchmark's case
     "VNetDS": Printed(HARTLEY, "V-Net-DS", "5.7M", "0.33", "9.0", SAME_BODY),

@@ -58,7 +58,7 @@ void analyse_columns(const Pass& given, Lookahead& lookahead) {
     }
     float* to = pass.amplitudes.data + j;
     UNROLL for (int w = 0; w < WAVES; ++w, to = opaque(to + pass.amplitudes.row))
-        store(to, sums[w]);
+      store(to, sums[w]);
   }
   lookahead = ahead;
 }

@@ -106,8 +106,9 @@ void DepthTransform::analyse(float* sheets, Index first, Index count, float scal
   each_depth_frequency(first, count, [&](float* amplitudes, float* values, float* cas, Index f) {
     each_quadruple(amplitudes, cas, f, [scale, row = g_.sheet_row](auto waves, auto to) INLINED {
       for (Index j = 0; j < row; j += LANES) {
-        const auto get = [&](int i)
-                             INLINED { return waves[i] ? scale * load(waves[i] + j) : Vec{}; };
+        const auto get = [&](int i) INLINED {
+          return waves[i] ? scale * load(waves[i] + j) : Vec{};
+        };
         const Vec cc = get(0), cs = get(1), sc = get(2), ss = get(3);
         store(to[0] + j, (cc - ss) + (sc + cs));
         store(to[1] + j, (cc + ss) + (sc - cs));

@@ -7,6 +7,8 @@
 namespace fastops {
 namespace {
 
+constexpr Index FETCH_AHEAD = 4096;  // bytes of the weights
+
 // One sample's channels at k and at -k.
 struct Pair {
   float *straight, *mirrored;
@@ -94,31 +96,28 @@ void fourier_conv(int threads, Index missing, Array weight, Array input, Array o
   };
   const auto contract = std::array{write_weight, add_to_input, add_to_output}[missing];
   float* const written = (missing == INPUT ? input : output).floats();
+  const auto contract_plane = [&](Index d) {
+    float* a = weight.floats() + wrapped(d, depth) * height * width * 2 * matrix;
+    for (Index i = 0; i < height; ++i)
+      for (Index j = 0; j < width; ++j, a += 2 * matrix) {
+        const Index h = 2 * i < height ? i : i - height, w = 2 * j < width ? j : j - width;
+        const auto pair = [up = place(d, h, w), down = place(-d, -h, -w)](const Array& spectra) {
+          return Pair{spectra.floats() + up, spectra.floats() + down};
+        };
+        for (Index line = 0; line < std::min<Index>(8 * matrix, FETCH_AHEAD); line += CACHE_LINE)
+          prefetch(a, FETCH_AHEAD + line);
+        contract({a, a + matrix, pair(input), pair(output), channels, batch, sample_size});
+      }
+  };
   // A task has the depth frequencies +k and -k, so no other adds to its planes.
-  parallel_for(
-      useful_threads(threads, batch * weight.count() / 4), depth / 2 + 2, [&](int, Index k) {
-        for (Index sample = 0; missing != WEIGHT && sample < batch; ++sample)
-          for (Index d : {k, -k})
-            std::fill_n(written + sample * sample_size + place(d, 0, 0), plane, 0.f);
-        for (Index d = -k; k <= depth / 2 && d <= std::min(k, depth / 2 - 1);
-             d += std::max<Index>(2 * k, 1)) {
-          float* a = weight.floats() + wrapped(d, depth) * height * width * 2 * matrix;
-          for (Index i = 0; i < height; ++i)
-            for (Index j = 0; j < width; ++j, a += 2 * matrix) {
-              const Index h = 2 * i < height ? i : i - height, w = 2 * j < width ? j : j - width;
-              const Index up = place(d, h, w), down = place(-d, -h, -w);
-              for (Index line = 0; line < std::min<Index>(8 * matrix, 2048); line += CACHE_LINE)
-                prefetch(a, 4096 + line);
-              contract({a,
-                        a + matrix,
-                        {input.floats() + up, input.floats() + down},
-                        {output.floats() + up, output.floats() + down},
-                        channels,
-                        batch,
-                        sample_size});
-            }
-        }
-      });
+  threads = useful_threads(threads, batch * weight.count() / 4);
+  parallel_for(threads, depth / 2 + 2, [&](int, Index k) {
+    for (Index sample = 0; missing != WEIGHT && sample < batch; ++sample)
+      for (Index d : {k, -k})
+        std::fill_n(written + sample * sample_size + place(d, 0, 0), plane, 0.f);
+    if (k < depth / 2) contract_plane(k);
+    if (k > 0 && k <= depth / 2) contract_plane(-k);
+  });
 }
 
 }  // namespace fastops

@@ -39,12 +39,12 @@ void multiply_runs(int threads, Index rows, Index columns, Index depth, Index fr
         const float *left[] = {a.at(i[0], p) + first, a.at(i[1], p) + first},
                     *right[] = {b.at(j[0], p) + first, b.at(j[1], p) + first};
         float* out[TALL * WIDE];
-        UNROLL for (int t = 0; t < TALL * WIDE; ++t) out[t] =
-            to.at(i[t / WIDE], j[t % WIDE]) + first;
+        UNROLL for (int t = 0; t < TALL * WIDE; ++t)
+          out[t] = to.at(i[t / WIDE], j[t % WIDE]) + first;
         each_part(count, [&](Index f, auto lanes) INLINED {
           Vec sums[TALL * WIDE];
-          UNROLL for (int t = 0; t < TALL * WIDE; ++t) sums[t] =
-              p ? load(out[t] + f, lanes) : Vec{};
+          UNROLL for (int t = 0; t < TALL * WIDE; ++t)
+            sums[t] = p ? load(out[t] + f, lanes) : Vec{};
           for (Index term = 0; term < terms; ++term) {
             const Index in_a = f + term * a.step, in_b = f + term * b.step;
             UNROLL for (int r = 0; r < TALL; ++r) prefetch(left[r] + in_a, 8 * CACHE_LINE);

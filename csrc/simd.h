@@ -186,8 +186,9 @@ INLINE Vec lane_sums(const Vec* x) {
   const auto two = [=](Vec a, Vec b) INLINED -> Vec {
     return _mm512_permutex2var_ps(a, even, b) + _mm512_permutex2var_ps(a, odd, b);
   };
-  const auto four = [=](int i)
-                        INLINED { return two(two(x[i], x[i + 1]), two(x[i + 2], x[i + 3])); };
+  const auto four = [=](int i) INLINED {
+    return two(two(x[i], x[i + 1]), two(x[i + 2], x[i + 3]));
+  };
   return two(two(four(0), four(4)), two(four(8), four(12)));
 #elif defined(__AVX2__) && !defined(FASTOPS_WIDE)
   const auto four = [=](int i) INLINED {
@@ -234,11 +235,11 @@ INLINE void unzip(Vec x, float* even, float* odd) {
 #else
 INLINE Vec zip(const float* even, const float* odd) {
   Vec x{};
-  UNROLL for (int i = 0; i < LANES; ++i) x[i] = (i % 2 ? odd : even)[i / 2];
+  UNROLL for (int i = 0; i < LANES / 2; ++i) x[2 * i] = even[i], x[2 * i + 1] = odd[i];
   return x;
 }
 INLINE void unzip(Vec x, float* even, float* odd) {
-  UNROLL for (int i = 0; i < LANES; ++i) (i % 2 ? odd : even)[i / 2] = x[i];
+  UNROLL for (int i = 0; i < LANES / 2; ++i) even[i] = x[2 * i], odd[i] = x[2 * i + 1];
 }
 #endif
 

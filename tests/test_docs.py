@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import fastops
 import fastops_cli
 
 ROOT = Path(__file__).parents[1]
@@ -23,6 +24,11 @@ def test_examples_run(page, tmp_path, monkeypatch):
     runnable = [code for code in blocks(page, "python") if not any(w in code for w in NEEDS_FILES)]
     assert runnable
     exec("\n".join(runnable).replace("randn(8, 4, 40962)", "randn(1, 4, 40962)"), {})
+
+
+def test_the_api_page_has_every_public_name():
+    for name in (*fastops.__all__, *fastops.models.__all__):
+        assert f"`{name}`" in PAGES["api.md"]
 
 
 def test_commands_parse():
