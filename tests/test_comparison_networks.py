@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 from fastops.models import FNO, UTNet, VNetDS
 from fastops.models.segmentation.convolution import Conv3d, Doubling3d, channels_last
@@ -226,3 +227,25 @@ def test_bad_input_is_explained(network):
         network(torch.zeros(1, 2, 8, 0, 8))
     with pytest.raises(ValueError, match="channels must be a positive integer"):
         type(network)(2, 3, channels=0)
+
+
+def checkpointed(model, image):
+    return checkpoint(model, image, use_reentrant=False)
+
+
+def exported(model, image):
+    return torch.export.export(model, (image.detach(),)).module()(image)
+
+
+def mapped(model, image):
+    return torch.vmap(model)(image[None])[0]
+
+
+@pytest.mark.parametrize("run", [checkpointed, exported, mapped])
+def test_other_ways_to_run_give_the_same_gradient(network, run):
+    image = torch.randn(1, 2, 9, 12, 11, requires_grad=True)
+    got, want = (
+        torch.autograd.grad(y.square().sum(), image)[0]
+        for y in (run(network, image), network(image))
+    )
+    assert_close(got, want, 1e-4)

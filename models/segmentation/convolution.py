@@ -19,7 +19,7 @@ Convolve = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 def channels_last(x: Tensor) -> Tensor:
     """The format in which torch's 3D convolutions are fastest."""
-    return x.contiguous(memory_format=torch.channels_last_3d)
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)  # vmap takes no memory_format
 
 
 def _trains_in_bfloat16(x: Tensor) -> bool:
