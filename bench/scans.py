@@ -33,13 +33,15 @@ def load(files: list[Path], most_channels: int = 12) -> Tensor:
     channels: list[Tensor] = []
     for file in files:
         volume = open_volume(file)
-        if channels and volume.shape != channels[0].shape:
+        if channels and volume.shape[::-1] != channels[0].shape:
             continue
         if min(volume.shape) < 2:
             raise ValueError(f"{file} needs two voxels a side, but its shape is {volume.shape}")
         if (len(channels) + volume.channels) * math.prod(volume.shape) > MOST_VOXELS:
             raise ValueError(f"{file}: the benchmark takes at most {MOST_VOXELS:,} voxels")
-        channels += torch.from_numpy(volume.read().astype("float32")).nan_to_num(0, 0, 0).unbind()
+        # The paper's modes are for the axes right, anterior and superior, in that order.
+        voxels = volume.read().transpose(0, 3, 2, 1).astype("float32", order="C")
+        channels += torch.from_numpy(voxels).nan_to_num(0, 0, 0).unbind()
         if len(channels) >= most_channels:
             break
     return torch.nn.functional.instance_norm(torch.stack(channels[:most_channels])[None])
