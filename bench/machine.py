@@ -51,8 +51,12 @@ class Limits:
         return max(flops / self.flops, traffic / self.bandwidth)
 
 
-@cache
 def limits(device: str) -> Limits:
+    return _limits(device, torch.get_num_threads())
+
+
+@cache
+def _limits(device: str, threads: int) -> Limits:
     """The best rates that torch's libraries reach here on a large product and a large sum."""
 
     def best(run: Callable[[], object]) -> float:

@@ -95,24 +95,41 @@ Lookahead next_sample(const Array& x, Index sample, Index run, const Runs& runs,
   return {x.data, (sample + 1) * x.stride[0] * x.item_bytes() + run * bytes, bytes, steps};
 }
 
+// Threads take different samples or, where those are few, work on one together.
+struct Teams {
+  int count, size;
+  Teams(int threads, Index batch)
+      : count(2 * batch <= threads ? 1 : threads), size(threads / count) {}
+};
+
 void weight_gradient(int threads, const PatchTables& t, const Array& x, const Array& grad_out,
                      const Array& grad_weight) {
-  const Runs runs(t, threads);
+  const Teams teams(threads, t.batch);
+  const Runs runs(t, teams.count);
   const Index dim = grad_out.size[2], row = padded(t.features);
-  const Index shares = std::min<Index>(threads, runs.total);
-  auto workspaces = per_thread<Workspace>(threads, t, dim);
+  const Index shares = std::min<Index>(teams.count, runs.total);
+  const Index columns = padded(ceil_div(t.features, teams.size));
+  auto workspaces = per_thread<Workspace>(teams.count, t, dim);
   const Scratch sums(shares * dim * row);
-  parallel_for(threads, shares, [&](int thread, Index share) {
-    Workspace& w = workspaces[thread];
-    const Rows sum{sums + share * dim * row, row};
-    std::fill_n(sum.data, dim * row, 0.f);
-    for (Index i = share * runs.total / shares; i < (share + 1) * runs.total / shares; ++i) {
+  parallel_for(teams.count, shares, [&](int team, Index share) {
+    Workspace& w = workspaces[team];
+    const Index start = share * runs.total / shares;
+    for (Index i = start; i < (share + 1) * runs.total / shares; ++i) {
       const Index sample = i / runs.per_sample, run = i % runs.per_sample, first = run * runs.rows;
       const Index rows = std::min(runs.rows, t.count - first);
-      w.surface.gather(x, sample, first, rows, w.patches);
+      w.surface.gather(teams.size, x, sample, first, rows, w.patches);
       w.read_tokens(grad_out, sample, first, rows);
-      multiply(dim, t.features, rows, {w.tokens.data, 1, w.tokens.row}, w.patches, Accumulate{sum},
-               next_sample(x, sample, run, runs, product_steps(dim, t.features, rows)));
+      parallel_for(teams.size, ceil_div(t.features, columns), [&](int, Index part) {
+        const Index j = part * columns, count = std::min(columns, t.features - j);
+        const Rows sum{sums + share * dim * row + j, row};
+        const auto product = [&](auto finish) {
+          multiply(dim, count, rows, {w.tokens.data, 1, w.tokens.row},
+                   {w.patches.data + j, w.patches.row}, finish,
+                   next_sample(x, sample, run, runs, product_steps(dim, count, rows)));
+        };
+        if (i == start) product(Assign{sum});
+        else product(Accumulate{sum});
+      });
     }
   });
   parallel_for(threads, dim, [&](int, Index i) {
@@ -124,24 +141,24 @@ void weight_gradient(int threads, const PatchTables& t, const Array& x, const Ar
   });
 }
 
-// Patches share vertices, so one thread takes a whole sample. With few, all share its products.
+// Patches share vertices, so one team takes a whole sample, and one thread scatters it.
 void surface_gradient(int threads, const PatchTables& t, const Array& weight, const Array& grad_out,
                       const Array& grad_x) {
   const Index dim = weight.size[0];
   const PanelMatrix matrix(threads, {weight.floats(), t.features, 1}, dim, t.features);
-  const int outer = 2 * t.batch <= threads ? 1 : threads;
-  auto workspaces = per_thread<Workspace>(outer, t, dim);
+  const Teams teams(threads, t.batch);
+  auto workspaces = per_thread<Workspace>(teams.count, t, dim);
   prefer_huge_pages(grad_x);
-  parallel_for(outer, t.batch, [&](int thread, Index sample) {
-    Workspace& w = workspaces[thread];
-    w.surface.clear();
+  parallel_for(teams.count, t.batch, [&](int team, Index sample) {
+    Workspace& w = workspaces[team];
+    w.surface.clear(teams.size);
     for (Index first = 0; first < t.count; first += MOST_ROWS) {
       const Index rows = std::min(MOST_ROWS, t.count - first);
       w.read_tokens(grad_out, sample, first, rows);
-      matrix.write_product(threads / outer, w.tokens, rows, w.patches);
+      matrix.write_product(teams.size, w.tokens, rows, w.patches);
       w.surface.scatter(w.patches, first, rows);
     }
-    w.surface.write(grad_x, sample);
+    w.surface.write(teams.size, grad_x, sample);
   });
 }
 
@@ -170,7 +187,7 @@ void embed(int threads, Array x, Indices patches, std::optional<Indices> taps, M
     for (Index i = task * together; i < (task + 1) * together; ++i) {
       const Index sample = i / runs.per_sample, run = i % runs.per_sample, first = run * runs.rows;
       const Index rows = std::min(runs.rows, t.count - first);
-      w.surface.gather(x, sample, first, rows, w.patches);
+      w.surface.gather(1, x, sample, first, rows, w.patches);
       std::fill_n(w.tokens.data, rows * w.tokens.row, 0.f);
       for (Index p = 0; bias && p < rows; ++p) copy_run(bias->floats(), 1, w.tokens[p], 1, dim);
       Lookahead ahead = next_sample(x, sample, run, runs, matrix.steps(rows));

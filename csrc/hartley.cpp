@@ -14,7 +14,8 @@ class Team {
  public:
   Team(int threads, Index most, const Geometry& g, const Array& volume, const Spectrum& spectrum)
       : threads_(threads), g_(g), volume_(volume), sheets_(most * g.bundle_sheets),
-        planes_(per_thread<PlaneTransform>(threads, g)), depth_(g, spectrum, most, threads) {}
+        planes_(per_thread<PlaneTransform>(threads, g, FETCH_AHEAD)),
+        depth_(g, spectrum, most, threads) {}
 
   void run(Direction direction, Index first, Index count, float scale) {
     const Index depth = g_.depth.size;

@@ -1,5 +1,7 @@
 #include "patch_gather.h"
 
+#include "parallel.h"
+
 namespace fastops {
 namespace {
 
@@ -55,9 +57,11 @@ PatchGather::PatchGather(const PatchTables& tables)
 
 // visit(first, count) for as many vertices as stay in cache while they are transposed.
 template <class Visit>
-INLINE void PatchGather::each_strip(Visit visit) const {
+INLINE void PatchGather::each_strip(int threads, Visit visit) const {
   constexpr Index STRIP = 512;
-  for (Index i = 0; i < t_.vertices; i += STRIP) visit(i, std::min(STRIP, t_.vertices - i));
+  parallel_for(threads, ceil_div(t_.vertices, STRIP), [&](int, Index i) {
+    visit(i * STRIP, std::min(STRIP, t_.vertices - i * STRIP));
+  });
 }
 
 // visit(a resampled vertex, its three sources, their weights)
@@ -97,7 +101,7 @@ INLINE void PatchGather::each_patch_vertex(Index first_patch, Index patches, Row
   }
 }
 
-void PatchGather::read(const Array& x, Index sample) {
+void PatchGather::read(int threads, const Array& x, Index sample) {
   x.typed(sample * x.stride[0], [&](auto* from) {
     if (x.stride[2] == 1 && t_.channels <= 4) {
       if (t_.channels == 1) interleave<1>(from, x.stride[1], source_, t_.vertices);
@@ -109,7 +113,7 @@ void PatchGather::read(const Array& x, Index sample) {
     for (Index i = 0; stride_ > t_.channels && i < t_.vertices; ++i)
       quad(source_ + (i + 1) * stride_ - 4) = Quad{};
     if (x.stride[2] == 1 && !x.is_bfloat16)
-      return each_strip([&](Index first, Index count) {
+      return each_strip(threads, [&](Index first, Index count) {
         copy_transposed({x.floats() + sample * x.stride[0] + first, x.stride[1], 1},
                         {source_ + first * stride_, stride_}, t_.channels, count);
       });
@@ -125,14 +129,20 @@ void PatchGather::read(const Array& x, Index sample) {
   sample_ = sample;
 }
 
-void PatchGather::gather(const Array& x, Index sample, Index first_patch, Index patches, Rows to) {
-  if (sample != sample_) read(x, sample);
-  each_patch_vertex(first_patch, patches, to,
-                    [](Quad& place, Quad& vertex) INLINED { place = vertex; });
+void PatchGather::gather(int threads, const Array& x, Index sample, Index first_patch,
+                         Index patches, Rows to) {
+  if (sample != sample_) read(threads, x, sample);
+  parallel_for(threads, patches, [&](int, Index p) {
+    each_patch_vertex(first_patch + p, 1, to.from(p),
+                      [](Quad& place, Quad& vertex) INLINED { place = vertex; });
+  });
 }
 
-void PatchGather::clear() {
-  std::fill_n(&source_[0], (t_.vertices + 1) * stride_, 0.f);
+void PatchGather::clear(int threads) {
+  each_strip(threads, [&](Index first, Index count) {
+    std::fill_n(source_ + first * stride_, count * stride_, 0.f);
+  });
+  std::fill_n(source_ + t_.vertices * stride_, stride_, 0.f);
   if (t_.taps) std::fill_n(&resampled_[0], t_.targets * stride_, 0.f);
 }
 
@@ -142,7 +152,7 @@ void PatchGather::scatter(Rows from, Index first_patch, Index patches) {
                     [](Quad& place, Quad& vertex) INLINED { vertex += place; });
 }
 
-void PatchGather::write(const Array& x, Index sample) {
+void PatchGather::write(int threads, const Array& x, Index sample) {
   each_target(sample, [stride = stride_](float* target, auto& taps, const float* w) INLINED {
     each_quad(stride, [&](Index c) INLINED {
       UNROLL for (int i = 0; i < 3; ++i) quad(taps[i] + c) += w[i] * quad(target + c);
@@ -153,7 +163,7 @@ void PatchGather::write(const Array& x, Index sample) {
   if (t_.channels == 2) return separate<2>(source_, to, t_.vertices);
   if (t_.channels == 3) return separate<3>(source_, to, t_.vertices);
   if (t_.channels == 4) return separate<4>(source_, to, t_.vertices);
-  each_strip([&](Index first, Index count) {
+  each_strip(threads, [&](Index first, Index count) {
     for (Index c = 0; c < t_.channels; c += SQUARE) {
       const Index some = std::min<Index>(SQUARE, t_.channels), at = std::min(c, t_.channels - some);
       copy_transposed({source_ + first * stride_ + at, stride_, 1},

@@ -27,16 +27,16 @@ class PatchGather {
   // Rows need this many floats: channels are moved four at a time, and may run over.
   static Index row_size(const PatchTables& tables) { return padded(tables.features + 3); }
 
-  void gather(const Array& x, Index sample, Index first_patch, Index patches, Rows to);
+  void gather(int threads, const Array& x, Index sample, Index first_patch, Index patches, Rows to);
 
-  void clear();
+  void clear(int threads);
   void scatter(Rows from, Index first_patch, Index patches);
-  void write(const Array& x, Index sample);
+  void write(int threads, const Array& x, Index sample);
 
  private:
-  void read(const Array& x, Index sample);
+  void read(int threads, const Array& x, Index sample);
   template <class Visit>
-  void each_strip(Visit) const;
+  void each_strip(int threads, Visit) const;
   template <class Visit>
   void each_target(Index sample, Visit) const;
   template <class Visit>

@@ -28,9 +28,10 @@ Geometry::Geometry(const Bases& bases, const Array& volume, bool interleaved, In
 }
 
 // Padding lanes are zeroed once: stale denormals there would slow the arithmetic down.
-PlaneTransform::PlaneTransform(const Geometry& g)
+PlaneTransform::PlaneTransform(const Geometry& g, Index lead)
     : g_(g), planes_(g.interleaved ? 1 : g.bundle), items_(g.width.size * g.bundle / planes_),
       columns_(std::max<Index>(items_, LANES)), row_(padded(columns_)),
+      lead_(lead ? std::min(1 + ceil_div(lead, g.height.size * items_), planes_) : planes_),
       folded_(Scratch::zeros(std::max(g.height.scratch_size(), g.width.scratch_size()))),
       by_height_(Scratch::zeros(padded(planes_ * g.height.waves) * row_)),
       by_width_(Scratch::zeros(padded(g.width.size) * g.sheet_row)), staged_(g.height.size * row_) {
@@ -57,7 +58,9 @@ INLINE void PlaneTransform::each_row(Planes planes, Index plane, Visit visit) {
   });
 }
 
-Lookahead PlaneTransform::fetch(Planes planes, Index plane, Index steps) const {
+Lookahead PlaneTransform::fetch(Planes own, Planes upcoming, Index plane, Index steps) const {
+  const Planes planes = plane + lead_ < planes_ ? own : upcoming;
+  plane = (plane + lead_) % planes_;
   const Array& volume = planes.volume;
   if (volume.stride[3] != items_) return {};
   const Index start = planes.offset + plane * volume.stride[1], bytes = volume.item_bytes();
@@ -85,7 +88,7 @@ void PlaneTransform::analyse(Planes from, float* sheet, Planes upcoming) {
       each_row(from, i, [items](auto* row, Index step, float* staged) INLINED {
         copy_run(row, step, staged, 1, items);
       });
-    ahead = fetch(upcoming, i, steps);
+    ahead = fetch(from, upcoming, i, steps);
     g_.height.analyse(plane, {by_height_ + i * waves * row_, row_}, columns_, folded_, ahead);
   }
   if (planes_ > 1) ahead = {};
@@ -99,14 +102,14 @@ void PlaneTransform::synthesise(float* sheet, Planes to, Planes upcoming) {
   const Index waves = g_.height.waves, items = items_, sheet_row = g_.sheet_row;
   const Index steps =
       g_.height.synthesis_steps(columns_) + (planes_ > 1 ? 0 : g_.width.synthesis_steps(sheet_row));
-  Lookahead ahead = planes_ > 1 ? Lookahead{} : fetch(upcoming, 0, steps);
+  Lookahead ahead = planes_ > 1 ? Lookahead{} : fetch(to, upcoming, 0, steps);
   g_.width.synthesise({sheet, sheet_row}, {by_width_, sheet_row}, sheet_row, ahead);
   if (g_.interleaved)
     each_interleaved_run([](float* a, float* b, Index count) { copy_run(b, 1, a, 1, count); });
   else transpose(by_width_, sheet_row, by_height_, row_, g_.width.size, planes_ * waves);
   for (Index i = 0; i < planes_; ++i) {
     const Rows plane = rows(to, i);
-    if (planes_ > 1) ahead = fetch(upcoming, i, steps);
+    if (planes_ > 1) ahead = fetch(to, upcoming, i, steps);
     g_.height.synthesise({by_height_ + i * waves * row_, row_}, plane, columns_, ahead);
     if (plane.data == staged_)
       each_row(to, i, [items](auto* row, Index step, float* staged) INLINED {

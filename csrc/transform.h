@@ -41,7 +41,8 @@ struct Planes {
 // One thread's transform of planes. The `upcoming` ones are fetched meanwhile.
 class PlaneTransform {
  public:
-  explicit PlaneTransform(const Geometry&);
+  // With `lead`, fetching runs only so many elements ahead, into the planes that come next.
+  explicit PlaneTransform(const Geometry&, Index lead = 0);
 
   void analyse(Planes from, float* sheet, Planes upcoming);
   void synthesise(float* sheet, Planes to, Planes upcoming);
@@ -50,12 +51,13 @@ class PlaneTransform {
   template <class Visit>
   void each_row(Planes, Index plane, Visit);
   Rows rows(Planes, Index plane) const;
-  Lookahead fetch(Planes, Index plane, Index steps) const;
+  Lookahead fetch(Planes own, Planes upcoming, Index plane, Index steps) const;
   template <class Visit>
   void each_interleaved_run(Visit);
 
   const Geometry& g_;
   Index planes_, items_, columns_, row_;  // the height pass's planes, and their rows' lengths
+  Index lead_;                            // in planes
   Scratch folded_, by_height_, by_width_, staged_;
 };
 
