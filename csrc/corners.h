@@ -8,7 +8,7 @@
 
 namespace fastops::strided {
 
-constexpr Index BAND_VOXELS = 384;
+constexpr Index BAND_VOXELS = 192;
 constexpr Index STEP_FLOATS = 2 * LANES;  // zipping these takes about as long as a product's step
 
 using Ahead = LineList::Cursor;
@@ -34,7 +34,7 @@ struct Layout {
         corners(8 * image_channels) {
     require(image.rank == 5 && weight.is_packed_floats({channels, image_channels, 2, 2, 2}),
             "bad image or weight");
-    group_size = std::min<Index>(image_channels, image.stride[1] == 1 ? 16 : 4);
+    group_size = std::min<Index>(image_channels, image.stride[1] == 1 ? 16 : 2);
     groups = ceil_div(image_channels, group_size);
     bands_in_plane = ceil_div(height, std::max<Index>(BAND_VOXELS / width, 1));
     rows_in_band = ceil_div(height, bands_in_plane);
@@ -60,8 +60,8 @@ struct Layout {
     return useful_threads(threads, batch * depth * height * width * (channels + corners));
   }
 
-  Index zip_steps(const Band& band) const {
-    return corners / 2 * band.rows * ceil_div(2 * width, STEP_FLOATS);
+  Index zip_steps(const Band& band, Group group) const {
+    return group.corners() / 2 * band.rows * ceil_div(2 * width, STEP_FLOATS);
   }
 
   Band band(Index number) const {
@@ -121,26 +121,45 @@ struct ImageRows {
   }
 };
 
-// What the next band needs, to be fetched during this one's products.
+// What to fetch during one group's work: the next group of the image, which then is still in the
+// first cache when it is used, and a share of the next band of the maps.
 class Upcoming : public LineList {
  public:
-  void add_maps(const std::vector<Array>& maps, const Band& band) {
-    for (const Array& map : maps) add_channels(map, start_in(map, band), band.rows);
+  explicit Upcoming(const Layout& n) : n_(n) {}
+
+  void start(const Band& band, const Band& next, Index group) {
+    clear();
+    group_ = group, of_maps_ = next, of_image_ = group + 1 < n_.groups ? band : next;
   }
 
-  void add_image(const Array& image, const Band& band) {
+  void add_maps(const std::vector<Array>& maps) {
+    for (const Array& map : maps) {
+      const Index first = ceil_div(group_ * map.size[1], n_.groups);
+      const Index count = ceil_div((group_ + 1) * map.size[1], n_.groups) - first;
+      if (count && (map.stride[1] != 1 || !first))
+        add_channels(map, start_in(map, of_maps_) + first * map.stride[1], count, of_maps_.rows);
+    }
+  }
+
+  void add_image(const Array& image) {
+    const Group group = n_.group((group_ + 1) % n_.groups);
+    const Index count = std::min(2 * of_image_.rows, image.size[3] - 2 * of_image_.h);
     for (Index pair : {0, 2})
-      if (const ImageRows rows(image, band, pair); rows.count)
-        add_channels(image, rows.start, std::min(2 * band.rows, image.size[3] - 2 * band.h));
+      if (const ImageRows rows(image, of_image_, 4 * group.first + pair); rows.count)
+        add_channels(image, rows.start, group.channels, count);
   }
 
  private:
-  void add_channels(const Array& volume, Index start, Index rows) {
-    const Index runs = volume.contiguous_from(3) ? volume.size[1] : volume.stride[1] == 1;
+  void add_channels(const Array& volume, Index start, Index channels, Index rows) {
+    const Index runs = volume.contiguous_from(3) ? channels : volume.stride[1] == 1;
     for (Index c = 0; c < runs; ++c)
       volume.typed(start + c * volume.stride[1],
                    [&](auto* run) { add(run, rows * volume.stride[3] * sizeof *run); });
   }
+
+  const Layout& n_;
+  Index group_ = 0;
+  Band of_maps_{}, of_image_{};
 };
 
 // `before` may be `to` itself.

@@ -16,7 +16,7 @@ struct Workspace {
 
   explicit Workspace(const Layout& n)
       : memory((2 * n.channels + 8 * n.group_size) * n.row), maps{memory, n.row},
-        partners{maps[n.channels], n.row}, corners{partners[n.channels], n.row} {}
+        partners{maps[n.channels], n.row}, corners{partners[n.channels], n.row}, upcoming(n) {}
 };
 
 struct AssignWithBias {
@@ -40,7 +40,7 @@ class Products {
 
   static Index image_sums(const Layout& n) { return n.channels * (n.corners + n.groups); }
 
-  Index steps(Index voxels) const { return sums_.empty() ? 0 : n_.groups * sums_[0].steps(voxels); }
+  Index steps(Index voxels) const { return sums_.empty() ? 0 : sums_[0].steps(voxels); }
 
   void add(Index group, Rows partners, Rows corners, Index voxels, Ahead& ahead) {
     sums_[group].add(partners, corners, voxels, ahead);
@@ -88,14 +88,14 @@ void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Ma
   parallel_for(threads, n.bands(), [&](int thread, Index number) {
     Workspace& w = workspaces[thread];
     const Band band = n.band(number), next = n.band(std::min(number + 1, n.bands() - 1));
-    w.upcoming.clear();
-    w.upcoming.add_maps(maps, next);
-    if (addend && addend->data != image.data) w.upcoming.add_image(*addend, next);
-    w.upcoming.add_image(image, next);
-    auto ahead = w.upcoming.spread_over(product_steps(n.corners, band.voxels, n.channels) +
-                                        n.zip_steps(band));
     for (Index g = 0; g < n.groups; ++g) {
       const Group group = n.group(g);
+      w.upcoming.start(band, next, g);
+      w.upcoming.add_image(image);
+      if (addend && addend->data != image.data) w.upcoming.add_image(*addend);
+      w.upcoming.add_maps(maps);
+      const Index steps = product_steps(group.corners(), band.voxels, n.channels);
+      auto ahead = w.upcoming.spread_over(steps + n.zip_steps(band, group));
       each_panel(band.voxels, [&](Index j, auto vectors) {
         // With one group each panel is used once, and they can all share the first cache.
         const Rows panel{w.maps.data + (n.groups > 1 ? j * n.channels : 0), vectors * LANES};
@@ -137,16 +137,17 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
     if (products) std::fill_n(of_image, n.image_channels, 0.f);
     for (Index i = part * n.bands() / parts; i < (part + 1) * n.bands() / parts; ++i) {
       const Band band = n.band(i), next = n.band(std::min(i + 1, n.bands() - 1));
-      w.upcoming.clear();
-      w.upcoming.add_image(image, next);
-      w.upcoming.add_maps(partners, next);
-      w.upcoming.add_maps(maps, next);
-      Index steps = summers[thread].steps(band.voxels) + (image.stride[4] == 1) * n.zip_steps(band);
-      if (!maps.empty()) steps += product_steps(n.channels, band.voxels, n.corners);
-      auto ahead = w.upcoming.spread_over(steps);
       read_maps(partners, band, 0, band.voxels, w.partners);
       for (Index g = 0; g < n.groups; ++g) {
         const Group group = n.group(g);
+        w.upcoming.start(band, next, g);
+        w.upcoming.add_image(image);
+        w.upcoming.add_maps(partners);
+        w.upcoming.add_maps(maps);
+        Index steps = summers[thread].steps(band.voxels);
+        if (image.stride[4] == 1) steps += n.zip_steps(band, group);
+        if (!maps.empty()) steps += product_steps(n.channels, band.voxels, group.corners());
+        auto ahead = w.upcoming.spread_over(steps);
         read_image(image, band, group, w.corners, image_sums ? of_image : nullptr, ahead);
         if (products) summers[thread].add(g, w.partners, w.corners, band.voxels, ahead);
         const auto product = [&](auto finish) {

@@ -94,6 +94,17 @@ def test_drawn_sizes_on_any_thread_count(kernels, threads, kind, sizes):
     check(kernels, kind, *sizes[:3], patches=torch.randint(162, sizes[3:]))
 
 
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+@pytest.mark.parametrize("channels", [5, 8, 19])
+def test_one_sample_of_many_vertices_among_threads(kernels, threads, channels):
+    layer = IcoPatchEmbed(channels, 50, torch.randint(1027, (170, 7)), vertices=1027)
+
+    def oracle(x, weight, bias):
+        return x.mT[:, layer.patches].flatten(2) @ weight.T + bias
+
+    assert_matches(layer, oracle, [torch.randn(1, channels, 1027)], layer.parameters())
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_empty_batch(backend, kind):
     layer = IcoPatchEmbed(2, 7, PATCHES, device=backend.device)
