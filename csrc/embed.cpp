@@ -62,15 +62,15 @@ class PanelMatrix {
   Index steps(Index rows) const { return product_steps(rows, columns_, depth_); }
 
   // to += left times this
-  template <class Ahead>
+  template <bool PAIRS, class Ahead>
   void add_product(Rows left, Index rows, Rows to, Ahead& ahead) const {
     const Index step = ceil_div(depth_, ceil_div(depth_, MOST_DEPTH));
     for (Index p = 0; p < depth_; p += step)
       each_panel(columns_, [&](Index j, auto vectors) {
         constexpr Index WIDTH = vectors * LANES;
-        multiply_panel<vectors>(rows, 0, std::min(step, depth_ - p), {left.data + p, left.row, 1},
-                                {memory_ + j * depth_ + p * WIDTH, WIDTH},
-                                Accumulate{{to.data + j, to.row}}, ahead);
+        multiply_panel<vectors, PAIRS>(
+            rows, 0, std::min(step, depth_ - p), {left.data + p, left.row, 1},
+            {memory_ + j * depth_ + p * WIDTH, WIDTH}, Accumulate{{to.data + j, to.row}}, ahead);
       });
   }
 
@@ -88,6 +88,23 @@ class PanelMatrix {
   std::vector<std::array<Index, 2>> panels_;  // the first column of each, and its width
   Scratch memory_;
 };
+
+// Rounds a row to bfloat16, with zeros after it. `to` may be `from`.
+void round_to_pairs(const float* from, float* to, Index count) {
+  each_part(count, [=](Index i, auto lanes) INLINED {
+    store(reinterpret_cast<BFloat16*>(to) + i, load(from + i, lanes));
+  });
+}
+
+PanelMatrix transposed_weight(int threads, const Array& weight, bool in_pairs) {
+  const Index dim = weight.size[0], features = weight.size[1], row = padded(features) / 2;
+  if (!in_pairs) return {threads, {weight.floats(), 1, features}, features, dim};
+  const Scratch pairs(dim * row);
+  parallel_for(threads, dim, [&](int, Index i) {
+    round_to_pairs(weight.floats() + i * features, pairs + i * row, features);
+  });
+  return {threads, {pairs, 1, row}, ceil_div(features, 2), dim};
+}
 
 // A run's share of the next sample, which this thread is likely to take.
 Lookahead next_sample(const Array& x, Index sample, Index run, const Runs& runs, Index steps) {
@@ -177,7 +194,8 @@ void embed(int threads, Array x, Indices patches, std::optional<Indices> taps, M
   check(t, weight, out);
   require(out.contiguous_from(0) && (!bias || bias->is_packed_floats({dim})), "bad output or bias");
   const Runs runs(t, threads);
-  const PanelMatrix matrix(threads, {weight.floats(), 1, t.features}, t.features, dim);
+  const bool in_pairs = out.is_bfloat16 && multiplies_pairs();
+  const PanelMatrix matrix = transposed_weight(threads, weight, in_pairs);
   auto workspaces = per_thread<Workspace>(threads, t, dim);
   prefer_huge_pages(out);
   // A thread takes whole samples where there are enough, and so copies each only once.
@@ -191,7 +209,10 @@ void embed(int threads, Array x, Indices patches, std::optional<Indices> taps, M
       std::fill_n(w.tokens.data, rows * w.tokens.row, 0.f);
       for (Index p = 0; bias && p < rows; ++p) copy_run(bias->floats(), 1, w.tokens[p], 1, dim);
       Lookahead ahead = next_sample(x, sample, run, runs, matrix.steps(rows));
-      matrix.add_product(w.patches, rows, w.tokens, ahead);
+      for (Index p = 0; in_pairs && p < rows; ++p)
+        round_to_pairs(w.patches[p], w.patches[p], t.features);
+      if (in_pairs) matrix.add_product<true>(w.patches, rows, w.tokens, ahead);
+      else matrix.add_product<false>(w.patches, rows, w.tokens, ahead);
       out.typed((sample * t.count + first) * dim, [&](auto* to) {
         for (Index p = 0; p < rows; ++p) copy_run(w.tokens[p], 1, to + p * dim, 1, dim);
       });

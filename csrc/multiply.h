@@ -79,12 +79,12 @@ INLINE void each_panel(Index columns, Visit visit) {
   }
 }
 
-template <int ROWS, int VECTORS, class Finish, class Ahead>
+template <int ROWS, int VECTORS, bool PAIRS, class Finish, class Ahead>
 INLINE void multiply_tile(Index rows, Index i, Index j, Index depth, Scalars a, Rows b,
                           const Finish& finish, Ahead& ahead) {
   if constexpr (ROWS > 1)
     if (rows < ROWS)
-      return multiply_tile<ROWS - 1, VECTORS>(rows, i, j, depth, a, b, finish, ahead);
+      return multiply_tile<ROWS - 1, VECTORS, PAIRS>(rows, i, j, depth, a, b, finish, ahead);
   Vec sums[ROWS][VECTORS];
   UNROLL for (int r = 0; r < ROWS; ++r)
     UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vec{};
@@ -98,7 +98,9 @@ INLINE void multiply_tile(Index rows, Index i, Index j, Index depth, Scalars a, 
     UNROLL for (int v = 0; v < VECTORS; ++v) across[v] = load(right + v * LANES);
     UNROLL for (int r = 0; r < ROWS; ++r) {
       const Vec factor = splat(left[r / 3][r % 3 * row]);
-      UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = fma(factor, across[v], sums[r][v]);
+      UNROLL for (int v = 0; v < VECTORS; ++v)
+        sums[r][v] = PAIRS ? fma_of_pairs(factor, across[v], sums[r][v])
+                           : fma(factor, across[v], sums[r][v]);
     }
     UNROLL for (int r = 0; r < ROWS; r += 3) left[r / 3] = opaque(left[r / 3] + a.step);
   }
@@ -109,8 +111,9 @@ INLINE void multiply_tile(Index rows, Index i, Index j, Index depth, Scalars a, 
   }
 }
 
-// The product for the VECTORS vectors of columns from j on.
-template <int VECTORS, class Finish, class Ahead>
+// The product for the VECTORS vectors of columns from j on. With PAIRS, each number of the factors
+// is two bfloat16, from neighbouring depths.
+template <int VECTORS, bool PAIRS = false, class Finish, class Ahead>
 __attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, const Scalars& left,
                                               const Rows& right, const Finish& finisher,
                                               Ahead& lookahead) {
@@ -123,7 +126,7 @@ __attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, 
     // The last two tiles share their rows evenly: a thin one would wait on its own sums.
     const Index rest = rows - i;
     const Index count = rest >= 2 * MOST ? MOST : rest > MOST ? (rest + 1) / 2 : rest;
-    multiply_tile<MOST, VECTORS>(count, i, j, depth, a, b, finish, ahead);
+    multiply_tile<MOST, VECTORS, PAIRS>(count, i, j, depth, a, b, finish, ahead);
     i += count;
   }
   lookahead = ahead;

@@ -110,6 +110,19 @@ INLINE Vec fma(Vec a, Vec b, Vec c) {
 #endif
 }
 
+// Where each lane of a and b holds two bfloat16: c plus both of their products. Only some
+// processors with AVX-512 have this, so it is written as the instruction itself.
+#if defined(__AVX512F__)
+inline bool multiplies_pairs() { return __builtin_cpu_supports("avx512bf16"); }
+INLINE Vec fma_of_pairs(Vec a, Vec b, Vec c) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+  return c;
+}
+#else
+constexpr bool multiplies_pairs() { return false; }
+INLINE Vec fma_of_pairs(Vec, Vec, Vec) { __builtin_trap(); }
+#endif
+
 // Both give b where either is NaN.
 #if defined(__AVX512F__)
 INLINE Vec larger(Vec a, Vec b) { return _mm512_maskz_max_ps(0xFFFF, a, b); }

@@ -11,6 +11,7 @@ from .compare import (
     assert_close,
     assert_matches,
     gradient_like,
+    on_each_cpu,
     with_gaps,
 )
 
@@ -103,6 +104,18 @@ def test_one_sample_of_many_vertices_among_threads(kernels, threads, channels):
         return x.mT[:, layer.patches].flatten(2) @ weight.T + bias
 
     assert_matches(layer, oracle, [torch.randn(1, channels, 1027)], layer.parameters())
+
+
+@on_each_cpu
+@given(st.tuples(*(st.integers(1, n) for n in (3, 10, 70, 200, 90))))
+def test_bfloat16_products_of_small_integers_are_exact(backend, sizes):
+    batch, channels, dim = sizes[:3]
+    patches = torch.randint(162, sizes[3:])
+    shapes = (batch, channels, 162), (dim, patches.shape[1] * channels), (dim,)
+    x, weight, bias = (torch.randint(-9, 10, shape).float() for shape in shapes)
+    with torch.autocast("cpu", torch.bfloat16):
+        got = patch_embed(x, patches, weight, bias)
+    assert torch.equal(got, exact_embed(x, weight, bias, patches).bfloat16())
 
 
 @pytest.mark.parametrize("kind", KINDS)
