@@ -17,12 +17,12 @@ def feature_maps(
     Each block prepares the next one's transform and statistics while it writes its own output,
     which saves a pass over the volume.
     """
-    layers = list(blocks)
     if with_input:
         yield values_of(x)
-    for layer, following in zip(layers, [*layers[1:], None], strict=False):
-        x = _run(layer, x, following)
-        yield values_of(x)
+    outputs = _outputs(blocks, x)
+    del x  # or the first map would outlive all the others
+    for output in outputs:
+        yield values_of(output)
 
 
 def maps_for_output(blocks: Iterable[nn.Module], x: Tensor | Summarised) -> Iterator[Tensor]:
@@ -30,22 +30,21 @@ def maps_for_output(blocks: Iterable[nn.Module], x: Tensor | Summarised) -> Iter
 
     In training a map comes as the next block passed it on, so that block adds its two gradients.
     """
+    return _passed_on(blocks, x) if torch.is_grad_enabled() else feature_maps(blocks, x, True)
+
+
+def _passed_on(blocks: Iterable[nn.Module], x: Tensor | Summarised) -> Iterator[Tensor]:
+    for output in _outputs(blocks, x):
+        source = output.source if isinstance(output, Summarised) else None
+        # A hook may have given the block another input.
+        yield source if source is not None and source._base is values_of(x) else values_of(x)
+        x = output
+    yield values_of(x)
+
+
+def _outputs(blocks: Iterable[nn.Module], x: Tensor | Summarised) -> Iterator[Tensor | Summarised]:
     layers = list(blocks)
     for layer, following in zip(layers, [*layers[1:], None], strict=False):
-        values = values_of(x)
-        if not (training := torch.is_grad_enabled()):
-            yield values
-        x = _run(layer, x, following)
-        if training:
-            source = x.source if isinstance(x, Summarised) else None
-            # A hook may have given the block another input.
-            yield source if source is not None and source._base is values else values
-    values = values_of(x)
-    yield values
-
-
-def _run(
-    layer: nn.Module, x: Tensor | Summarised, following: nn.Module | None
-) -> Tensor | Summarised:
-    hands_on = isinstance(layer, Activation3d) and isinstance(following, Activation3d)
-    return layer(x, following) if hands_on else layer(x)
+        hands_on = isinstance(layer, Activation3d) and isinstance(following, Activation3d)
+        x = layer(x, following) if hands_on else layer(x)
+        yield x

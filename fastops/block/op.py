@@ -154,9 +154,9 @@ def _backward(
     passed: Tensor | None = None,
 ) -> tuple[Tensor | None, ...]:
     x, centre, weight, bias, far, mean = ctx.saved_tensors
-    if grad_mean is None:
+    if ctx.moments and grad_mean is None:
         grad_mean = torch.zeros_like(mean)
-    if grad_covariance is None:
+    if ctx.moments and grad_covariance is None:
         grad_covariance = mean.new_zeros(*mean.shape, mean.shape[1])
     grad_x, grad_weight, grad_bias, grad_far = _step_backward(
         *(x, centre, weight, bias, far, ctx.skip),
