@@ -100,3 +100,11 @@ def test_maps_that_do_not_fit_the_layer():
             up([x] * count, (4, 4, 4))
     with pytest.raises(ValueError, match="not half of"):
         up([x, x], (4, 4, 5))
+
+
+def test_a_side_past_the_limit_is_refused(backend):
+    side, one = 2**22 + 2, backend.randn(1, 1, 1, 1, 1)
+    with pytest.raises(ValueError, match="at most 4,194,304"):
+        Downsample3d(1, 1, device=backend.device)(one.expand(1, 1, 1, 1, side))
+    with pytest.raises(ValueError, match="at most 4,194,304"):
+        Upsample3d(1, 1, device=backend.device)(one.expand(1, 1, 1, 1, side // 2), (1, 1, side))

@@ -25,6 +25,7 @@ def halved(shape: Sequence[int]) -> list[int]:
 
 
 def downsample(image: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Tensor:
+    check_lengths("an image's sides", image.shape[2:])
     weight, bias = (cast(each, working_dtype(image)) for each in (weight, bias))
     if (backend := choose(image)) != "reference":
         return _down(image, weight, bias, dtype, backend)
@@ -41,6 +42,7 @@ def upsample(
     dtype: torch.dtype,
 ) -> Tensor:
     """The image of these maps, added to `total`, whose memory may be used for the result."""
+    check_lengths("an image's sides", shape)
     weight = cast(weight, working_dtype(maps[0]))
     bias = None if bias is None else cast(bias, weight.dtype)
     if (backend := choose(maps[0])) == "reference":
