@@ -123,10 +123,11 @@ template <class Finish>
 struct Combine {
   Rows from, to;
   Finish finish;
-  INLINE auto at(Index i, Index j) const {
-    return [old = from[i] + j, row = to[i] + j, j, finish = finish](int lane, Vec sum) INLINED {
-      store(row + lane, finish(j + lane, load(old + lane), sum));
-    };
+  template <class Sums>
+  INLINE void operator()(Index i, Index j, Sums& sums) const {
+    each_of(sums, [&, old = from[i] + j, row = to[i] + j](int at, Vec sum) INLINED {
+      store(row + at, finish(j + at, load(old + at), sum));
+    });
   }
 };
 

@@ -41,6 +41,7 @@ void finish_slice(Workspace& w, Index sample, const Slice& x, const Slice& far, 
   for (Index first = 0; first < in.voxels; first += CHUNK) {
     const Index count = std::min(CHUNK, in.voxels - first);
     w.begin_chunk(x, sample, first, count);
+    if (in.weight) w.mix_chunk(sample, count);
     for (Index c = 0; c < in.channels; ++c) {
       Vec sum{};
       Lookahead ahead = x.fetch(c, first + CHUNK);

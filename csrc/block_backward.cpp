@@ -1,4 +1,4 @@
-// The fused block, backward. It recomputes y from x, and then
+// The fused block, backward. It takes y if that was kept, or recomputes it from x, and then
 //
 //   g      = grad_y + idht(grad_spectrum) / voxels + pull (y - centre) + push
 //   grad_u = g * SELU'(u)
@@ -12,7 +12,19 @@
 namespace fastops {
 namespace {
 
+// SELU(u) is y - x. Up to this size of y, it is then about as accurate as when it is recomputed.
+constexpr double LARGEST_KEPT = 32;
+
+bool reveals_activation(const BlockInputs& in, const Doubles& mean, const Doubles& covariance) {
+  for (Index i = 0; in.skip && i < in.batch * in.channels; ++i) {
+    const double variance = covariance.data[i * in.channels + i % in.channels];
+    if (!(mean.data[i] * mean.data[i] + variance <= LARGEST_KEPT * LARGEST_KEPT)) return false;
+  }
+  return true;
+}
+
 struct Gradients {
+  Maybe kept;  // y itself
   Maybe y, passed, spectrum;
   Array x;
   std::vector<float> pull, push;  // empty without moments
@@ -42,7 +54,8 @@ struct Workspace : BlockWorkspace {
   LineList lines;
 
   Workspace(const BlockInputs& in, const Gradients& grad)
-      : BlockWorkspace(in), u(in, bool(in.far)), g(in, grad.spectrum && grad.x.is_bfloat16),
+      : BlockWorkspace(in), u(in, in.far || (grad.kept && grad.spectrum)),
+        g(in, grad.spectrum && grad.x.is_bfloat16 && !grad.kept),
         more(2 * in.channels * CHUNK_ROW), shifted{more, CHUNK_ROW},
         total{shifted[in.channels], CHUNK_ROW} {}
 };
@@ -51,6 +64,7 @@ struct Workspace : BlockWorkspace {
 void recompute(Workspace& w, Index sample, const Slice& far, Index first, Index count,
                const Slice& x, const Slice& grad_y) {
   const BlockInputs& in = w.in;
+  w.mix_chunk(sample, count);
   for (Index c = 0; c < in.channels; ++c) {
     const float bias = in.vector(in.bias, sample)[c], skip = in.skip;
     const float *centred = w.centred[c], *from_far = in.far ? far.floats(c) + first : nullptr;
@@ -71,33 +85,52 @@ void recompute(Workspace& w, Index sample, const Slice& far, Index first, Index 
   }
 }
 
-// Completes g in `total`, which holds any pull. With weights, `mixed` and `grad_u` become grad_u.
-template <class Item>
-void gather(Workspace& w, Index c, Index count, const float* push, const Item* grad_y,
-            const float* synthesised, float* grad_u) {
+// The same, from y.
+void recall(Workspace& w, Index sample, const Slice& y, Index first, Index count, const Slice& x,
+            const Slice& grad_y) {
+  for (Index c = 0; c < w.in.channels; ++c) {
+    const float shift = w.in.shift(sample, c), skip = w.in.skip;
+    const float *centred = w.centred[c], *from = y.floats(c) + first;
+    float *mixed = w.mixed[c], *shifted = w.shifted[c];
+    Lookahead x_ahead = x.fetch(c, first + CHUNK), grad_ahead = grad_y.fetch(c, first + CHUNK);
+    each_part(count, [&](Index i, auto lanes) INLINED {
+      x_ahead.step();
+      grad_ahead.step();
+      const Vec value = load(from + i, lanes) - shift;
+      store(shifted + i, value);
+      store(mixed + i, selu_slope(skip ? value - load(centred + i) : value));
+    });
+  }
+}
+
+alignas(CACHE_LINE) constexpr float ZEROS[CHUNK] = {};
+
+// Calls `use` with a channel's chunk, or with zeros if the volume is not there.
+template <class Use>
+INLINE void chunk_or_zeros(bool exists, const Slice& slice, Index c, Index first, Use use) {
+  if (exists && slice.volume.is_bfloat16)
+    use(static_cast<const BFloat16*>(slice.volume.data) + slice.plane(c) + first);
+  else use(exists ? slice.floats(c) + first : ZEROS);
+}
+
+// Completes g, whose pull is in `total`, and leaves there all of grad_x but the weights' part.
+// With weights, `mixed` and `grad_u` become grad_u.
+template <bool WEIGHTED, class Item, class Passed>
+void gather(Workspace& w, Index c, Index count, const float* pull, float push, const Item* grad_y,
+            const Passed* passed, const float* synthesised, float* grad_u) {
   float *total = w.total[c], *mixed = w.mixed[c];
-  const bool weighted = bool(w.in.weight);
-  const float skip = w.in.skip, constant = push ? *push : 0;
+  const Vec skip = splat(w.in.skip);
   Vec sum{};
   each_part(count, [&](Index i, auto lanes) INLINED {
-    Vec g = push ? load(total + i) + constant : Vec{};
-    if (grad_y) g += load(grad_y + i, lanes);
-    if (synthesised) g += load(synthesised + i, lanes);
-    store(total + i, g * skip);
-    if (!weighted) return;
+    Vec g = (load(pull + i) + push) + (load(grad_y + i, lanes) + load(synthesised + i, lanes));
+    store(total + i, fma(g, skip, load(passed + i, lanes)));
+    if (!WEIGHTED) return;
     g = keep(g * load(mixed + i), lanes);
     store(mixed + i, g);
-    if (grad_u) store(grad_u + i, g, lanes);
+    store(grad_u + i, g, lanes);
     sum += g;
   });
   w.sums.add_alone(c, sum);
-}
-
-template <class From, class To>
-void add_run(const float* total, const From* from, To* to, Index count) {
-  each_part(count, [&](Index i, auto lanes) INLINED {
-    store(to + i, load(total + i) + load(from + i, lanes), lanes);
-  });
 }
 
 void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, const Slice& u,
@@ -106,39 +139,49 @@ void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, co
   const Index channels = in.channels;
   const bool pulled = !grad.pull.empty();
   const Slice x(in.x, sample, d), grad_x(grad.x, sample, d), next(grad.x, sample, d + 1),
-      grad_y(grad.y ? *grad.y : in.x, sample, d),
+      y(grad.kept ? *grad.kept : in.x, sample, d), grad_y(grad.y ? *grad.y : in.x, sample, d),
       passed(grad.passed ? *grad.passed : in.x, sample, d);
   for (Index first = 0; first < in.voxels; first += CHUNK) {
     const Index count = std::min(CHUNK, in.voxels - first);
     w.lines.clear();
     if (grad.passed) passed.list(first + CHUNK, CHUNK, w.lines);
-    next.list(first, count, w.lines);
+    if (grad.kept) {
+      y.list(first + CHUNK, CHUNK, w.lines);
+      grad_x.list(first + CHUNK, CHUNK, w.lines);
+    } else next.list(first, count, w.lines);
     if (!in.weight) grad_y.list(first + CHUNK, CHUNK, w.lines);
     if (!in.weight) x.list(first + CHUNK, CHUNK, w.lines);
     const Index steps = product_steps(channels, count, channels);
     auto ahead =
         w.lines.spread_over(pulled * steps + (in.weight ? steps + w.sums.steps(count) : 0));
     w.begin_chunk(x, sample, first, count);
-    if (in.weight) recompute(w, sample, u, first, count, x, grad_y);
+    if (grad.kept) recall(w, sample, y, first, count, x, grad_y);
+    else if (in.weight) recompute(w, sample, u, first, count, x, grad_y);
     if (pulled)
       multiply(channels, count, channels, {&grad.pull[sample * channels * channels], channels, 1},
                in.weight ? w.shifted : w.centred, Assign{w.total}, ahead);
     for (Index c = 0; c < channels; ++c)
-      grad_y.typed(c, first, [&](auto* from) {
-        gather(w, c, count, pulled ? &grad.push[sample * channels + c] : nullptr,
-               grad.y ? from : nullptr, grad.spectrum ? synthesised.floats(c) + first : nullptr,
-               in.far ? u.floats(c) + first : nullptr);
+      chunk_or_zeros(bool(grad.y), grad_y, c, first, [&](auto* of_y) INLINED {
+        chunk_or_zeros(bool(grad.passed), passed, c, first, [&](auto* added) INLINED {
+          const auto run = [&](auto weighted) INLINED {
+            gather<weighted>(w, c, count, pulled ? w.total[c] : ZEROS,
+                             pulled ? grad.push[sample * channels + c] : 0, of_y, added,
+                             grad.spectrum ? synthesised.floats(c) + first : ZEROS,
+                             in.far ? u.floats(c) + first : w.mixed[c]);
+          };
+          if (in.weight) run(std::true_type{});
+          else run(std::false_type{});
+        });
       });
-    if (in.weight) {
-      const Scalars transposed{in.matrix(in.weight, sample).data, 1, channels};
-      multiply(channels, count, channels, transposed, w.mixed, Accumulate{w.total}, ahead);
-      w.sums.add(w.mixed, w.centred, count, ahead);
-    }
-    for (Index c = 0; c < channels; ++c)
-      grad_x.typed(c, first, [&](auto* to) {
-        if (!grad.passed) return copy_run(w.total[c], 1, to, 1, count);
-        passed.typed(c, first, [&](auto* from) { add_run(w.total[c], from, to, count); });
-      });
+    grad_x.typed(0, first, [&](auto* to) {
+      const Index step = grad.x.stride[1];
+      if (in.weight)
+        multiply(channels, count, channels, {in.matrix(in.weight, sample).data, 1, channels},
+                 w.mixed, Write{w.total, nullptr, to, step, count}, ahead);
+      else
+        for (Index c = 0; c < channels; ++c) copy_run(w.total[c], 1, to + c * step, 1, count);
+    });
+    if (in.weight) w.sums.add(w.mixed, w.centred, count, ahead);
   }
 }
 
@@ -155,29 +198,33 @@ void write_gradients(const BlockInputs& in, const PartSums& sums, float* weight,
 }  // namespace
 
 void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre,
-                    Maybe weight, Maybe bias, Maybe far, MaybeDoubles mean, Maybe grad_y,
-                    Maybe passed, Maybe grad_spectrum, MaybeDoubles grad_mean,
-                    MaybeDoubles grad_covariance, Array grad_x, Maybe grad_weight, Maybe grad_bias,
-                    Maybe grad_far) {
+                    Maybe weight, Maybe bias, Maybe far, Maybe y, MaybeDoubles mean,
+                    MaybeDoubles covariance, Maybe grad_y, Maybe passed, Maybe grad_spectrum,
+                    MaybeDoubles grad_mean, MaybeDoubles grad_covariance, Array grad_x,
+                    Maybe grad_weight, Maybe grad_bias, Maybe grad_far) {
   const BlockInputs in(bases, skip, x, centre, weight, bias, far);
   threads = useful_threads(threads, x.count());
   require(bool(grad_far) == bool(far) && bool(grad_weight) == bool(weight),
           "a gradient is missing");
+  require(!y || (weight && mean && !y->is_bfloat16), "y is float32, with weights and moments");
+  in.check_volume(y);
   in.check_volume(grad_y);
   in.check_volume(passed);
   in.check_volume(grad_x);
   in.check_spectrum(grad_spectrum);
   in.check_spectrum(grad_far);
   in.check_affine(grad_weight, grad_bias);
+  in.check_moments(mean, covariance);
   in.check_moments(mean, grad_covariance);
   in.check_moments(grad_mean, grad_covariance);
   prefer_huge_pages(grad_x);
 
-  Gradients grad{grad_y, passed, grad_spectrum, grad_x, {}, {}};
+  if (y && !reveals_activation(in, *mean, *covariance)) y.reset();
+  Gradients grad{y, grad_y, passed, grad_spectrum, grad_x, {}, {}};
   if (mean) grad.add_moments(in, *mean, *grad_mean, *grad_covariance);
   auto workspaces = per_thread<Workspace>(threads, in, grad);
   const PartSums sums = in.slice_sums(bool(weight));
-  Sheets u_sheets(in, threads, far, grad_far), g_sheets(in, threads, grad_spectrum, {});
+  Sheets u_sheets(in, threads, y ? Maybe{} : far, grad_far), g_sheets(in, threads, grad_spectrum, {});
   const Array& incoming = grad_y ? *grad_y : x;
   for (Index first = 0; first < in.batch; first += Sheets::samples(in)) {
     const Index samples = std::min(Sheets::samples(in), in.batch - first);
@@ -186,12 +233,13 @@ void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x,
     parallel_for(threads, samples * in.depth, [&](int thread, Index task) {
       Workspace& w = workspaces[thread];
       const Index sample = first + task / in.depth, d = task % in.depth;
-      const Slice u(w.u.array, sample, d), g(grad_x.is_bfloat16 ? w.g.array : grad_x, sample, d);
+      const Slice u(w.u.array, sample, d);
+      const Slice g(y ? w.u.array : grad_x.is_bfloat16 ? w.g.array : grad_x, sample, d);
       if (grad_spectrum) g_sheets.synthesise(*w.transform, sample, d, g, {incoming, sample, d});
-      if (far) u_sheets.synthesise(*w.transform, sample, d, u, {x, sample, d});
+      if (far && !y) u_sheets.synthesise(*w.transform, sample, d, u, {x, sample, d});
       finish_slice(w, grad, sample, d, u, g);
       if (weight) w.sums.finish(sums.part(sample, d));
-      if (far) u_sheets.analyse(*w.transform, sample, d, u, {incoming, sample, d + 1});
+      if (far) u_sheets.analyse(*w.transform, sample, d, u, {y ? x : incoming, sample, d + 1});
     });
     u_sheets.to_target(first, samples, 1.f);
   }

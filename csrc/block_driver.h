@@ -186,7 +186,7 @@ struct BlockWorkspace {
     if (in.geometry) transform.emplace(*in.geometry);
   }
 
-  // Fills `centred` with a chunk of x - centre, and `mixed` with its product with the weights.
+  // Fills `centred` with a chunk of x - centre.
   void begin_chunk(const Slice& x, Index sample, Index first, Index count) {
     for (Index c = 0; c < in.channels; ++c)
       x.typed(c, first, [&, to = centred[c]](auto* from) INLINED {
@@ -195,9 +195,11 @@ struct BlockWorkspace {
           store(to + i, keep(load(from + i, lanes) - centre, lanes));
         });
       });
-    if (in.weight)
-      multiply(in.channels, count, in.channels, in.matrix(in.weight, sample), centred,
-               Assign{mixed});
+  }
+
+  // Fills `mixed` with that chunk's product with the weights.
+  void mix_chunk(Index sample, Index count) {
+    multiply(in.channels, count, in.channels, in.matrix(in.weight, sample), centred, Assign{mixed});
   }
 };
 

@@ -34,9 +34,10 @@ struct Layout {
         corners(8 * image_channels) {
     require(image.rank == 5 && weight.is_packed_floats({channels, image_channels, 2, 2, 2}),
             "bad image or weight");
-    group_size = std::min<Index>(image_channels, image.stride[1] == 1 ? 16 : 2);
+    // Each group passes over the maps once more, which counts where they have many channels.
+    group_size = std::min<Index>(image_channels, image.stride[1] == 1 ? 16 : channels < 32 ? 2 : 4);
     groups = ceil_div(image_channels, group_size);
-    bands_in_plane = ceil_div(height, std::max<Index>(BAND_VOXELS / width, 1));
+    bands_in_plane = ceil_div(height, std::max<Index>((BAND_VOXELS + width / 2) / width, 1));
     rows_in_band = ceil_div(height, bands_in_plane);
     row = (padded(rows_in_band * width) + LANES) | CACHE_LINE / sizeof(float);
   }
@@ -100,11 +101,18 @@ INLINE void read_maps(const std::vector<Array>& maps, const Band& band, Index fi
   }
 }
 
-inline void write_maps(Rows from, const Band& band, const std::vector<Array>& maps) {
+// Where each channel of a band begins. Up to a vector of finite numbers may follow it.
+inline void find_maps(const std::vector<Array>& maps, const Band& band, Rows copies,
+                      const float** rows) {
+  const auto in_place = [&](const Array& map) {
+    return !map.is_bfloat16 && map.contiguous_from(3) &&
+           padded(band.voxels) <= (map.size[3] - band.h) * map.size[4];
+  };
+  const bool copied = !std::all_of(maps.begin(), maps.end(), in_place);
+  if (copied) read_maps(maps, band, 0, band.voxels, copies);
   for (const Array& map : maps)
-    for (Index c = 0; c < map.size[1]; ++c, from.data += from.row)
-      map.typed(start_in(map, band) + c * map.stride[1],
-                [&](auto* run) INLINED { copy_run(from.data, 1, run, 1, band.voxels); });
+    for (Index c = 0; c < map.size[1]; ++c, copies = copies.from(1))
+      *rows++ = copied ? copies.data : map.floats() + start_in(map, band) + c * map.stride[1];
 }
 
 // The rows of the image that hold a band's corners (channel, i, j, *). `pair` numbers (channel, i,

@@ -36,16 +36,20 @@ struct Waves : Spectrum {
   }
 };
 
+// Where `far` is a matrix, it stands for its product with the spectrum.
+bool is_mixer(const Maybe& far) { return far && far->rank == 2; }
+
 struct Workspace {
   Scratch memory;
-  Rows far, spectrum, other;
+  Rows far, spectrum, other, result;
   OuterSums sums;
 
   explicit Workspace(Index channels)
-      : memory(3 * channels * CHUNK_ROW),
+      : memory(4 * channels * CHUNK_ROW),
         far{memory, CHUNK_ROW},
         spectrum{far[channels], CHUNK_ROW},
         other{spectrum[channels], CHUNK_ROW},
+        result{other[channels], CHUNK_ROW},
         sums(channels, channels) {}
 };
 
@@ -73,10 +77,12 @@ class Folding {
     if (matrix) std::copy_n(matrix->floats(), weight.size(), weight.begin());
     else for (Index c = 0; c < channels; ++c) weight[c * channels + c] = 1;
     if (!far) return;
-    far_.emplace(*far, *far), spectrum_.emplace(*spectrum, *far);
-    require(far_->batch == batch && far_->channels == channels, "bad spectrum");
-    parts_ = ceil_div(far_->frequencies(), PART);
-    threads_ = useful_threads(threads, far->count());
+    spectrum_.emplace(*spectrum, *spectrum);
+    require(spectrum_->batch == batch && spectrum_->channels == channels, "bad spectrum");
+    if (is_mixer(far)) check_layer(far, bias), mixer_ = far->floats();
+    else far_.emplace(*far, *spectrum);
+    parts_ = ceil_div(spectrum_->frequencies(), PART);
+    threads_ = useful_threads(threads, spectrum->count());
     workspaces_ = per_thread<Workspace>(threads_, channels);
   }
 
@@ -98,43 +104,40 @@ class Folding {
     return covariance_.data + sample * channels * channels;
   }
 
-  // visit(a workspace that holds a chunk of far, sample, first, count), then done(..., part)
-  template <class Visit, class Done>
-  void each_chunk(Visit visit, Done done) {
+  PartSums part_sums() const { return {batch, parts_, channels * (channels + 1)}; }
+
+  // visit(a workspace that holds chunks of far and the spectrum, sample, first, count). With
+  // `sums`, what the workspace has summed goes there.
+  template <class Visit>
+  void each_chunk(const PartSums* sums, Visit visit) {
     parallel_for(threads_, batch * parts_, [&](int thread, Index task) {
       Workspace& w = workspaces_[thread];
       const Index sample = task / parts_, part = task % parts_;
-      const Index end = std::min(far_->frequencies(), (part + 1) * PART);
+      const Index end = std::min(spectrum_->frequencies(), (part + 1) * PART);
       for (Index first = part * PART; first < end; first += CHUNK) {
         const Index count = std::min(CHUNK, end - first);
-        far_->read(sample, first, count, w.far);
+        spectrum_->read(sample, first, count, w.spectrum);
+        if (far_) far_->read(sample, first, count, w.far);
+        else multiply(channels, count, channels, {mixer_, channels, 1}, w.spectrum, Assign{w.far});
         visit(w, sample, first, count);
       }
-      done(w, sample, part);
+      if (sums) w.sums.finish(sums->part(sample, part));
     });
-  }
-
-  template <class Visit>
-  void each_chunk(Visit visit) {
-    each_chunk(visit, [](auto&&...) {});
   }
 
   // The sums over frequencies that `terms` needs. Without a `partner`, far is its own.
   PartSums sum_waves(const std::optional<Waves>& partner) {
-    PartSums sums(batch, parts_, channels * (channels + 1));
-    each_chunk(
-        [&](Workspace& w, Index sample, Index first, Index count) {
-          spectrum_->read(sample, first, count, w.spectrum);
-          w.sums.add(w.far, w.spectrum, count);
-          if (partner) partner->read(sample, first, count, w.other);
-          for (Index c = 0; c < channels; ++c) {
-            const float *own = w.far[c], *other = partner ? w.other[c] : own;
-            Vec sum{};
-            for (Index i = 0; i < count; i += LANES) sum = fma(load(own + i), load(other + i), sum);
-            w.sums.add_alone(c, sum);
-          }
-        },
-        [&](Workspace& w, Index sample, Index part) { w.sums.finish(sums.part(sample, part)); });
+    PartSums sums = part_sums();
+    each_chunk(&sums, [&](Workspace& w, Index sample, Index first, Index count) {
+      w.sums.add(w.far, w.spectrum, count);
+      if (partner) partner->read(sample, first, count, w.other);
+      for (Index c = 0; c < channels; ++c) {
+        const float *own = w.far[c], *other = partner ? w.other[c] : own;
+        Vec sum{};
+        for (Index i = 0; i < count; i += LANES) sum = fma(load(own + i), load(other + i), sum);
+        w.sums.add_alone(c, sum);
+      }
+    });
     return sums;
   }
 
@@ -144,7 +147,7 @@ class Folding {
     Terms t{zeros, zeros, Vector(weight.size()), zeros};
     for (Index i = 0; i < channels; ++i) {
       double *spread = &t.spread[i * channels];
-      t.offsets[i] = (bias_ ? bias_->floats()[i] : 0.0) + (far_ ? *far_->at(sample, i) : 0.0);
+      t.offsets[i] = (bias_ ? bias_->floats()[i] : 0.0) + far_constant(sample, i);
       t.alone[i] = total[i * (channels + 1) + channels];
       for (Index j = 0; j < channels; ++j) spread[j] = 2 * total[i * (channels + 1) + j];
       for (Index p = 0; p < channels; ++p) {
@@ -165,6 +168,14 @@ class Folding {
   }
 
  private:
+  double far_constant(Index sample, Index i) const {
+    double sum = far_ ? *far_->at(sample, i) : 0;
+    for (Index j = 0; mixer_ && j < channels; ++j)
+      sum += double(mixer_[i * channels + j]) * *spectrum_->at(sample, j);
+    return sum;
+  }
+
+  const float* mixer_ = nullptr;
   int threads_ = 1;
   const Doubles &mean_, &covariance_;
   const Maybe& bias_;
@@ -218,8 +229,8 @@ bool fold_norm(int threads, double eps, double most_cancellation, Doubles mean, 
     cancels |= largest > most_cancellation * (within + rest);
   }
   if (!far) return cancels;
-  const Waves scaled(*new_far, *far);
-  f.each_chunk([&](Workspace& w, Index sample, Index first, Index count) {
+  const Waves scaled(*new_far, *spectrum);
+  f.each_chunk(nullptr, [&](Workspace& w, Index sample, Index first, Index count) {
     for (Index c = 0; c < n; ++c)
       scale_row(float(gain.floats()[c] * scale.data[sample]), w.far[c], count);
     scaled.write(w.far, sample, first, count);
@@ -242,7 +253,7 @@ void fold_norm_backward(int threads, Doubles mean, Doubles covariance, Maybe spe
               (!far || (grad_new_far && grad_spectrum && grad_far)),
           "bad norm or gradients");
   std::optional<Waves> incoming;
-  if (far) incoming.emplace(*grad_new_far, *far);
+  if (far) incoming.emplace(*grad_new_far, *spectrum);
 
   const PartSums sums = f.sum_waves(incoming);
   Vector gram(n * n), of_weight(n * n), of_bias(n), of_gain(n), of_shift(n);
@@ -293,22 +304,38 @@ void fold_norm_backward(int threads, Doubles mean, Doubles covariance, Maybe spe
   }
   if (!far) return;
 
-  const Waves given(*spectrum, *far), of_spectrum(*grad_spectrum, *far), of_far(*grad_far, *far);
-  f.each_chunk([&](Workspace& w, Index sample, Index first, Index count) {
+  const bool mixes = is_mixer(far);
+  const Waves given(*spectrum, *spectrum), of_spectrum(*grad_spectrum, *spectrum);
+  std::optional<Waves> of_far;
+  if (mixes) f.check_layer(grad_far, grad_bias);
+  else of_far.emplace(*grad_far, *spectrum);
+  f.each_chunk(mixes ? &sums : nullptr, [&](Workspace& w, Index sample, Index first, Index count) {
     const float pull = float(2 * of_variance[sample]);
-    multiply(n, count, n, {weight->floats(), 1, n}, w.far, Assign{w.other});
-    for (Index c = 0; c < n; ++c) scale_row(pull, w.other[c], count);
-    of_spectrum.write(w.other, sample, first, count);
-    given.read(sample, first, count, w.spectrum);
+    multiply(n, count, n, {weight->floats(), 1, n}, w.far, Assign{w.result});
     multiply(n, count, n, {weight->floats(), n, 1}, w.spectrum, Accumulate{w.far});
     incoming->read(sample, first, count, w.other);
     for (Index c = 0; c < n; ++c) {
+      scale_row(pull, w.result[c], count);
       const float factor = float(gain.floats()[c] * scale.data[sample]);
       blend(pull, w.far[c], factor, w.other[c], w.far[c], count);
       if (!first) w.far[c][0] = float(of_constants[sample * n + c]);
     }
-    of_far.write(w.far, sample, first, count);
+    if (mixes) {
+      multiply(n, count, n, {far->floats(), 1, n}, w.far, Accumulate{w.result});
+      w.sums.add(w.far, w.spectrum, count);
+    } else of_far->write(w.far, sample, first, count);
+    of_spectrum.write(w.result, sample, first, count);
   });
+  if (!mixes) return;
+  Vector of_mixer(n * n);
+  for (Index sample = 0; sample < batch; ++sample) {
+    const Vector total = sums.total(sample);
+    for (Index i = 0; i < n; ++i)
+      for (Index j = 0; j < n; ++j)
+        of_mixer[i * n + j] +=
+            total[i * (n + 1) + j] + of_constants[sample * n + i] * *given.at(sample, j);
+  }
+  std::copy(of_mixer.begin(), of_mixer.end(), grad_far->floats());
 }
 
 }  // namespace fastops

@@ -32,10 +32,10 @@ void block(int threads, std::optional<Bases> bases, bool skip, Array x, Array ce
            Maybe bias, Maybe far, Maybe y, Maybe spectrum, MaybeDoubles mean,
            MaybeDoubles covariance);
 void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre,
-                    Maybe weight, Maybe bias, Maybe far, MaybeDoubles mean, Maybe grad_y,
-                    Maybe passed, Maybe grad_spectrum, MaybeDoubles grad_mean,
-                    MaybeDoubles grad_covariance, Array grad_x, Maybe grad_weight, Maybe grad_bias,
-                    Maybe grad_far);
+                    Maybe weight, Maybe bias, Maybe far, Maybe y, MaybeDoubles mean,
+                    MaybeDoubles covariance, Maybe grad_y, Maybe passed, Maybe grad_spectrum,
+                    MaybeDoubles grad_mean, MaybeDoubles grad_covariance, Array grad_x,
+                    Maybe grad_weight, Maybe grad_bias, Maybe grad_far);
 
 // The folding of fastops/fold_norm/reference.py. Returns whether terms `most_cancellation` times as
 // large as a sample's variance within channels went into it. `known` replaces that variance.

@@ -43,22 +43,54 @@ inline void copy_transposed(Scalars from, Rows to, Index rows, Index columns) {
       for (Index i = 0; i < rows; ++i) to[j][i] = from.data[i * from.row + j * from.step];
 }
 
-// Ways to finish a product. `at(i, j)` gives what to do with the sums from (i, j) along the row.
+// visit(a vector's first column, the vector)
+template <int VECTORS, class Visit>
+INLINE void each_of(Vec (&vectors)[VECTORS], Visit visit) {
+  UNROLL for (int v = 0; v < VECTORS; ++v) visit(v * LANES, vectors[v]);
+}
+
+// Ways to finish a product. Each is called with the sums from (i, j) along the row.
 struct Assign {
   Rows to;
-  INLINE auto at(Index i, Index j) const {
-    return [row = to[i] + j](int lane, Vec sum) INLINED { store(row + lane, sum); };
+  template <class Sums>
+  INLINE void operator()(Index i, Index j, Sums& sums) const {
+    each_of(sums, [row = to[i] + j](int at, Vec sum) INLINED { store(row + at, sum); });
   }
 };
 
 struct Accumulate {
   Rows to;
-  INLINE auto at(Index i, Index j) const {
-    return [row = to[i] + j](int lane, Vec sum) INLINED {
-      store(row + lane, load(row + lane) + sum);
-    };
+  template <class Sums>
+  INLINE void operator()(Index i, Index j, Sums& sums) const {
+    each_of(sums, [row = to[i] + j](int at, Vec sum) INLINED {
+      store(row + at, load(row + at) + sum);
+    });
   }
 };
+
+// Adds `earlier` and each row's `bias`, either of which may be null, and writes rows that end
+// after `columns`.
+template <class Item>
+struct Write {
+  Rows earlier;
+  const float* bias;
+  Item* to;
+  Index row, columns;
+
+  template <int VECTORS>
+  INLINE void operator()(Index i, Index j, Vec (&sums)[VECTORS]) const {
+    if (bias) each_of(sums, [add = bias[i]](int, Vec& sum) INLINED { sum += add; });
+    if (earlier.data)
+      each_of(sums, [old = earlier[i] + j](int at, Vec& sum) INLINED { sum += load(old + at); });
+    each_of(sums, [run = to + i * row + j, left = columns - j](int at, Vec sum) INLINED {
+      if (at < (VECTORS - 1) * LANES || at + LANES <= left) store(run + at, sum);
+      else store(run + at, sum, int(left - at));
+    });
+  }
+};
+
+template <class Item>
+Write(Rows, const float*, Item*, Index, Index) -> Write<Item>;
 
 // About how many steps a product of this size takes, for pacing what it fetches.
 constexpr Index product_steps(Index rows, Index columns, Index depth) {
@@ -105,19 +137,15 @@ INLINE void multiply_tile(Index rows, Index i, Index j, Index depth, Scalars a, 
     UNROLL for (int r = 0; r < ROWS; r += 3) left[r / 3] = opaque(left[r / 3] + a.step);
   }
   i = opaque(i);
-  UNROLL for (int r = 0; r < ROWS; ++r) {
-    const auto take = finish.at(i + r, j);
-    UNROLL for (int v = 0; v < VECTORS; ++v) take(v * LANES, sums[r][v]);
-  }
+  UNROLL for (int r = 0; r < ROWS; ++r) finish(i + r, j, sums[r]);
 }
 
 // The product for the VECTORS vectors of columns from j on. With PAIRS, each number of the factors
-// is two bfloat16, from neighbouring depths.
-template <int VECTORS, bool PAIRS = false, class Finish, class Ahead>
+// is two bfloat16, from neighbouring depths. A tile has at most MOST rows.
+template <int VECTORS, bool PAIRS = false, int MOST = tile_rows(VECTORS), class Finish, class Ahead>
 __attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, const Scalars& left,
                                               const Rows& right, const Finish& finisher,
                                               Ahead& lookahead) {
-  constexpr int MOST = tile_rows(VECTORS);
   const Scalars a{left.data, left.row, left.step};  // local copies stay in registers
   const Rows b{right.data, right.row};
   const Finish finish = finisher;

@@ -8,8 +8,8 @@
 
 namespace fastops {
 
-// sum of a[i] * b[j] for every i and j, with the sum of a[i] alone as one more column. Rows must be
-// zero from `count` up to padded(count).
+// sum of a[i] * b[j] for every i and j, with the sum of a[i] alone as one more column. From `count`
+// up to padded(count), b's rows must be zero and a's finite.
 class OuterSums {
  public:
   OuterSums(Index rows, Index columns)
@@ -18,12 +18,15 @@ class OuterSums {
 
   Index steps(Index count) const { return tiles() * ceil_div(count, LANES); }
 
-  template <class Ahead = NoLookahead>
-  void add(Rows a, Rows b, Index count, Ahead&& ahead = {}) {
-    for (Index i = 0; i < rows_; i += TALL)
+  // `a` is Rows, or a list of rows.
+  template <class Left, class Ahead = NoLookahead>
+  void add(const Left& a, Rows b, Index count, Ahead&& ahead = {}) {
+    for (Index i = 0; i < rows_; i += TALL) {
+      const float* left[TALL];
+      UNROLL for (int r = 0; r < TALL; ++r) left[r] = a[std::min(i + r, rows_ - 1)];
       for (Index j = 0; j < (symmetric_ ? std::min(i + TALL, columns_) : columns_); j += WIDE)
-        sum_tile<TALL, WIDE>({a[i], a.row}, {b[j], b.row}, rows_ - i, columns_ - j, count,
-                             tile(i, j), ahead);
+        sum_tile<TALL, WIDE>(left, b.from(j), rows_ - i, columns_ - j, count, tile(i, j), ahead);
+    }
   }
 
   // As add(a, a), but only on and below the diagonal.
@@ -57,8 +60,8 @@ class OuterSums {
   INLINE float* alone(Index i) const { return sums_ + size_ - (i + 1) * LANES; }
 
   template <int ROWS, int COLUMNS, class Ahead>
-  static void sum_tile(Rows a, Rows b, Index rows, Index columns, Index count, float* to,
-                       Ahead& lookahead) {
+  static void sum_tile(const float* const* a, Rows b, Index rows, Index columns, Index count,
+                       float* to, Ahead& lookahead) {
     if constexpr (ROWS > 1)
       if (rows < ROWS)
         return sum_tile<ROWS - 1, COLUMNS>(a, b, rows, columns, count, to, lookahead);

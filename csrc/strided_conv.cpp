@@ -12,22 +12,35 @@ using namespace strided;
 struct Workspace {
   Scratch memory;
   Rows maps, partners, corners;
+  std::vector<const float*> partner_rows;
   Upcoming upcoming;
 
   explicit Workspace(const Layout& n)
       : memory((2 * n.channels + 8 * n.group_size) * n.row), maps{memory, n.row},
-        partners{maps[n.channels], n.row}, corners{partners[n.channels], n.row}, upcoming(n) {}
+        partners{maps[n.channels], n.row}, corners{partners[n.channels], n.row},
+        partner_rows(n.channels), upcoming(n) {}
 };
 
-struct AssignWithBias {
-  Rows to;
-  const float* bias;
-  INLINE auto at(Index i, Index j) const {
-    return [row = to[i] + j, add = bias ? bias[i] : 0](int lane, Vec sum) INLINED {
-      store(row + lane, sum + add);
-    };
-  }
-};
+// Adds a group's share to the maps, which are written with the last.
+void add_to_maps(const Layout& n, const Workspace& w, const Band& band, Index g,
+                 const Array& weight, const Maybe& bias, const std::vector<Array>& maps,
+                 Ahead& ahead) {
+  const Group group = n.group(g);
+  Index first = 0;
+  const auto product = [&](Index channels, auto finish) {
+    const Scalars factor{weight.floats() + first * n.corners + 8 * group.first, n.corners, 1};
+    multiply(channels, band.voxels, group.corners(), factor, w.corners, finish, ahead);
+    first += channels;
+  };
+  if (g + 1 < n.groups)
+    return g ? product(n.channels, Accumulate{w.maps}) : product(n.channels, Assign{w.maps});
+  for (const Array& map : maps)
+    map.typed(start_in(map, band), [&](auto* to) {
+      product(map.size[1], Write{g ? w.maps.from(first) : Rows{},
+                                 bias ? bias->floats() + first : nullptr, to, map.stride[1],
+                                 band.voxels});
+    });
+}
 
 // One thread's sums for the gradients. A part is the weight's, with each row's sum after each
 // group's columns, and then the sums of the image's channels.
@@ -42,11 +55,16 @@ class Products {
 
   Index steps(Index voxels) const { return sums_.empty() ? 0 : sums_[0].steps(voxels); }
 
-  void add(Index group, Rows partners, Rows corners, Index voxels, Ahead& ahead) {
-    sums_[group].add(partners, corners, voxels, ahead);
-    for (Index c = 0; group == 0 && c < n_.channels; ++c) {
+  void add(Index group, const Workspace& w, Index voxels, Ahead& ahead) {
+    sums_[group].add(w.partner_rows, w.corners, voxels, ahead);
+  }
+
+  void add_partners(const Workspace& w, Index voxels) {
+    for (Index c = 0; c < n_.channels; ++c) {
       Vec sum{};
-      for (Index i = 0; i < voxels; i += LANES) sum += load(partners[c] + i);
+      each_part(voxels, [&, row = w.partner_rows[c]](Index i, auto lanes) INLINED {
+        sum += load(row + i, lanes);
+      });
       sums_[0].add_alone(c, sum);
     }
   }
@@ -137,7 +155,7 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
     if (products) std::fill_n(of_image, n.image_channels, 0.f);
     for (Index i = part * n.bands() / parts; i < (part + 1) * n.bands() / parts; ++i) {
       const Band band = n.band(i), next = n.band(std::min(i + 1, n.bands() - 1));
-      read_maps(partners, band, 0, band.voxels, w.partners);
+      find_maps(partners, band, w.partners, w.partner_rows.data());
       for (Index g = 0; g < n.groups; ++g) {
         const Group group = n.group(g);
         w.upcoming.start(band, next, g);
@@ -149,16 +167,10 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
         if (!maps.empty()) steps += product_steps(n.channels, band.voxels, group.corners());
         auto ahead = w.upcoming.spread_over(steps);
         read_image(image, band, group, w.corners, image_sums ? of_image : nullptr, ahead);
-        if (products) summers[thread].add(g, w.partners, w.corners, band.voxels, ahead);
-        const auto product = [&](auto finish) {
-          multiply(n.channels, band.voxels, group.corners(),
-                   {weight.floats() + 8 * group.first, n.corners, 1}, w.corners, finish, ahead);
-        };
-        if (maps.empty()) continue;
-        if (g == 0) product(AssignWithBias{w.maps, bias ? bias->floats() : nullptr});
-        else product(Accumulate{w.maps});
+        if (products) summers[thread].add(g, w, band.voxels, ahead);
+        if (!maps.empty()) add_to_maps(n, w, band, g, weight, bias, maps, ahead);
       }
-      write_maps(w.maps, band, maps);
+      if (partner_sums) summers[thread].add_partners(w, band.voxels);
     }
     if (products) summers[thread].finish(sums.part(0, part));
   });

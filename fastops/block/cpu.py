@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from .. import native
@@ -26,14 +27,16 @@ def step_backward(
     affine: Affine,
     skip: bool,
     bases: Sequence[Tensor] | None,
-    mean: Tensor | None,
+    outputs: Sequence[Tensor | None],
     grad_y: Tensor | None,
     passed: Tensor | None,
     grad_summary: Sequence[Tensor | None],
     grad_x: Tensor,
     grad_affine: Sequence[Tensor | None],
 ) -> None:
-    inputs = bases, skip, native.readable(x), *affine, contiguous(mean)
+    y, *moments = outputs
+    y = y if y is not None and y.dtype == torch.float32 else None  # rounding loses SELU's value
+    inputs = bases, skip, native.readable(x), *affine, y, *map(contiguous, moments)
     volumes = (None if each is None else native.readable(each) for each in (grad_y, passed))
     incoming = *volumes, *map(contiguous, grad_summary)
     with native.writable(grad_x) as (written,):

@@ -46,7 +46,7 @@ def step_backward(
     affine: Affine,
     skip: bool,
     bases: Bases,
-    mean: Tensor | None,
+    outputs: Sequence[Tensor | None],
     grad_y: Tensor | None,
     passed: Tensor | None,
     grad_summary: Sequence[Any],
@@ -55,6 +55,7 @@ def step_backward(
 ) -> None:
     grad_spectrum, grad_mean, grad_covariance = grad_summary
     grad_weight, grad_bias, grad_far = grad_affine
+    _, mean, _ = outputs
     pull, push, voxels = None, None, math.prod(x.shape[2:])
     if mean is not None:
         # pull (y - centre) + push is each voxel's share of the moments' gradients.

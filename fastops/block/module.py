@@ -82,6 +82,8 @@ class Activation3d(nn.Module):
     def _far(self, x: Summarised) -> Tensor | None:
         if (spectral := self.spectral) is None or x.spectrum is None:
             return None
+        if (matrix := spectral.shared_matrix()) is not None:
+            return matrix
         if spectral.norm == "forward":
             return spectral.mix(x.spectrum)
         scale = math.prod(list(x.values.shape[2:])) ** (1 - norm_power(spectral.norm))

@@ -141,8 +141,11 @@ def _block_step(
 
 
 def _context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs[:5], output[2])
     ctx.skip, ctx.moments, ctx.modes, _, _, ctx.backend = inputs[5:]
+    y, _, mean, covariance = output
+    # The next step keeps a summarised y anyway, and the C++ reads it sooner than it recomputes it.
+    keeps_y = ctx.moments and inputs[2] is not None and ctx.backend == "cpu"
+    ctx.save_for_backward(*inputs[:5], y if keeps_y else None, mean, covariance)
 
 
 def _backward(
@@ -153,16 +156,16 @@ def _backward(
     grad_covariance: Tensor | None,
     passed: Tensor | None = None,
 ) -> tuple[Tensor | None, ...]:
-    x, centre, weight, bias, far, mean = ctx.saved_tensors
+    x, centre, weight, bias, far, y, mean, covariance = ctx.saved_tensors
     if ctx.moments and grad_mean is None:
         grad_mean = torch.zeros_like(mean)
     if ctx.moments and grad_covariance is None:
-        grad_covariance = mean.new_zeros(*mean.shape, mean.shape[1])
+        grad_covariance = torch.zeros_like(covariance)
     grad_x, grad_weight, grad_bias, grad_far = _step_backward(
-        *(x, centre, weight, bias, far, ctx.skip),
+        *(x, centre, weight, bias, far, ctx.skip, y),
         *((passed, None) if weight is None else (grad_y, passed)),
         None if ctx.modes is None else grad_spectrum,
-        *((mean, grad_mean, grad_covariance) if ctx.moments else (None, None, None)),
+        *((mean, covariance, grad_mean, grad_covariance) if ctx.moments else [None] * 4),
         ctx.backend,
     )
     if weight is None:
@@ -177,10 +180,12 @@ def _empty_gradients(
     bias: Tensor | None,
     far: Tensor | None,
     skip: bool,
+    y: Tensor | None,
     grad_y: Tensor | None,
     passed: Tensor | None,
     grad_spectrum: Tensor | None,
     mean: Tensor | None,
+    covariance: Tensor | None,
     grad_mean: Tensor | None,
     grad_covariance: Tensor | None,
     backend: str,
@@ -207,21 +212,24 @@ def _block_step_backward(
     bias: Tensor | None,
     far: Tensor | None,
     skip: bool,
+    y: Tensor | None,
     grad_y: Tensor | None,
     passed: Tensor | None,
     grad_spectrum: Tensor | None,
     mean: Tensor | None,
+    covariance: Tensor | None,
     grad_mean: Tensor | None,
     grad_covariance: Tensor | None,
     backend: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`passed` is added to x's gradient."""
+    """`passed` is added to x's gradient. Without `y`, it is recomputed."""
     affine, of_moments = Affine(centre, weight, bias, far), (grad_mean, grad_covariance)
-    incoming = grad_y, passed, grad_spectrum, mean, *of_moments
-    grads = _empty_gradients(x, *affine, skip, *incoming, backend)
+    incoming = grad_y, passed, grad_spectrum, mean, covariance, *of_moments
+    grads = _empty_gradients(x, *affine, skip, y, *incoming, backend)
     if x.numel():
         launchers("block", backend).step_backward(
-            *(with_whole_planes(x), _packed(affine), skip, _bases(x, far, grad_spectrum), mean),
+            *(with_whole_planes(x), _packed(affine), skip, _bases(x, far, grad_spectrum)),
+            (None if y is None else with_whole_planes(y), mean, covariance),
             *(None if each is None else with_whole_planes(each) for each in (grad_y, passed)),
             (grad_spectrum, *of_moments),
             grads[0],

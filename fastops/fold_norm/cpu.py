@@ -6,7 +6,7 @@ from torch import Tensor
 
 from .. import native
 from ..shapes import contiguous
-from .reference import MOST_CANCELLATION, variance_within
+from .reference import MOST_CANCELLATION, as_spectrum, variance_within
 
 
 def fold(
@@ -14,8 +14,9 @@ def fold(
 ) -> None:
     arguments = eps, MOST_CANCELLATION, *map(contiguous, inputs)
     cancels = native.run("fold_norm", *arguments, None, *outputs)
-    far, weight = inputs[3:5]
+    spectrum, far, weight = inputs[2:5]
     if cancels and weight is not None:
+        far = None if far is None else as_spectrum(far, spectrum)
         native.run("fold_norm", *arguments, variance_within(x, weight, far).double(), *outputs)
 
 

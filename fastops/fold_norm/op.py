@@ -14,8 +14,12 @@ from . import cpu, reference
 def fold_norm(
     x: Summarised, point: nn.Linear | None, far: Tensor | None, norm: nn.GroupNorm, backend: str
 ) -> Affine:
-    """The Affine that equals norm(point(x) + idht(far))."""
+    """The Affine that equals norm(point(x) + idht(far)).
+
+    A matrix in far's place stands for its product with x's spectrum.
+    """
     if backend != "cpu":
+        far = None if far is None else reference.as_spectrum(far, x.spectrum)
         return reference.fold_norm(x, point, far, norm)
     layer = (None, None) if point is None else (_single(point.weight), _single(point.bias))
     centre, weight, bias, waves, _ = _fold(
@@ -47,7 +51,7 @@ def _empty_affine(
         gain.new_empty(batch, channels),
         gain.new_empty(batch, channels, channels),
         gain.new_empty(batch, channels),
-        gain.new_empty(0 if far is None else far.shape),
+        gain.new_empty(0 if spectrum is None else spectrum.shape),
         mean.new_empty(batch),
     )
 

@@ -53,6 +53,10 @@ def fold_norm(
     return Affine(centre, (gain[:, :, None] * weight).float(), bias.float(), far)
 
 
+def as_spectrum(far: Tensor, spectrum: Tensor | None) -> Tensor:
+    return layout.mix_channels(far, spectrum) if far.ndim == 2 and spectrum is not None else far
+
+
 def _split(spectrum: Tensor) -> tuple[Tensor, Tensor]:
     """Frequency zero as (batch, channels), and the others as (batch, channels, frequencies)."""
     flat, axis = layout.flattened(spectrum)

@@ -10,6 +10,7 @@ from ..frequency_conv.op import frequency_conv
 from ..parameters import Device, glorot_
 from ..precision import cast, layer_dtype, without_autocast
 from ..shapes import is_unbatched
+from .layout import mix_channels
 from .op import analyse, is_channels_last, norm_power, synthesise
 
 
@@ -29,6 +30,10 @@ class SpectralLayer(nn.Module):
 
     def mix(self, spectrum: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def shared_matrix(self) -> Tensor | None:
+        """In float32, if `mix` only multiplies all frequencies by one. Kernels then do that."""
+        return None
 
     def forward(self, x: Tensor) -> Tensor:
         if is_unbatched(x, self.in_channels):
@@ -82,11 +87,11 @@ class HartleyConv3d(SpectralLayer):
 
     def mix(self, spectrum: Tensor) -> Tensor:
         weight = cast(self.weight, spectrum.dtype)
-        if self.per_frequency:
-            return frequency_conv(weight, spectrum)
-        batch, _, d, h, w = spectrum.shape
-        mixed = torch.bmm(weight.expand(batch, -1, -1), spectrum.flatten(2))
-        return mixed.view(batch, self.out_channels, d, h, w)
+        return (frequency_conv if self.per_frequency else mix_channels)(weight, spectrum)
+
+    def shared_matrix(self) -> Tensor | None:
+        is_plain = not self.per_frequency and type(self).mix is HartleyConv3d.mix
+        return cast(self.weight, torch.float32) if is_plain else None
 
     def any_weight(self) -> Tensor:
         return self.weight
