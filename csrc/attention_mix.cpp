@@ -112,14 +112,6 @@ void backward_block(const Operands& in, Backward& w, Tokens grad_out, Index samp
     });
 }
 
-// The matrices of OuterSums, without their last column.
-void write_matrices(const PartSums& sums, const Array& to) {
-  const std::vector<double> total = sums.total(0);
-  const Index columns = to.size[2];
-  for (Index row = 0; row < to.size[0] * to.size[1]; ++row)
-    std::copy_n(&total[row * (columns + 1)], columns, to.floats() + row * columns);
-}
-
 }  // namespace
 
 void attention_mix(int threads, Array spectrum, Array to_query, Array to_output, Array out,
@@ -174,8 +166,8 @@ void attention_mix_backward(int threads, Array spectrum, Array to_query, Array t
     }
   });
   sums.finish(threads, [&](Index sample) { return Operands::sample_of(grad_spectrum, sample); });
-  write_matrices(of_query, grad_to_query);
-  write_matrices(of_output, grad_to_output);
+  of_query.write_matrices(in.channels, grad_to_query.floats());
+  of_output.write_matrices(in.outputs, grad_to_output.floats());
 }
 
 }  // namespace fastops

@@ -23,16 +23,20 @@ struct Waves : Spectrum {
 
   // Frequency zero is left out, and the rows are padded with zeros.
   void read(Index sample, Index first, Index count, Rows to) const {
+    const float* from = at(sample, 0) + first * step;
     for (Index c = 0; c < channels; ++c) {
       store(to[c] + padded(count) - LANES, Vec{});
-      copy_run(at(sample, c) + first * step, step, to[c], 1, count);
-      if (!first) to[c][0] = 0;
+      if (step == 1) copy_run(from + c * channel_stride, 1, to[c], 1, count);
     }
+    if (step != 1) copy_transposed({from, step, channel_stride}, to, count, channels);
+    for (Index c = 0; !first && c < channels; ++c) to[c][0] = 0;
   }
 
   void write(Rows from, Index sample, Index first, Index count) const {
-    for (Index c = 0; c < channels; ++c)
-      copy_run(from[c], 1, at(sample, c) + first * step, step, count);
+    float* to = at(sample, 0) + first * step;
+    if (channel_stride == 1 && step != 1)
+      return copy_transposed({from.data, from.row, 1}, {to, step}, channels, count);
+    for (Index c = 0; c < channels; ++c) copy_run(from[c], 1, to + c * channel_stride, step, count);
   }
 };
 

@@ -27,6 +27,11 @@ void attention_mix_backward(int threads, Array spectrum, Array to_query, Array t
                             Array attended, Array grad_out, Array grad_spectrum,
                             Array grad_to_query, Array grad_to_output);
 
+// That op's matrices from a layer's weights, as in fastops/head_matrices/reference.py.
+void head_matrices(int threads, float scale, Array qkv, Array out, Array to_query, Array to_output);
+void head_matrices_backward(int threads, float scale, Array qkv, Array out, Array grad_to_query,
+                            Array grad_to_output, Array grad_qkv, Array grad_out);
+
 // The fused step of fastops/block/op.py.
 void block(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre, Maybe weight,
            Maybe bias, Maybe far, Maybe y, Maybe spectrum, MaybeDoubles mean,
@@ -53,6 +58,8 @@ void fold_norm_backward(int threads, Doubles mean, Doubles covariance, Maybe spe
 // three: the output, or the gradient of the weight or the input when `output` holds a gradient.
 enum Missing { WEIGHT, INPUT, OUTPUT };
 void frequency_conv(int threads, Index missing, Array weight, Array input, Array output);
+// The same with one matrix for all frequencies.
+void mix_channels(int threads, Index missing, Array weight, Array input, Array output);
 // The same with complex matrices. The spectra are (batch, depth, height, width, channels).
 void fourier_conv(int threads, Index missing, Array weight, Array input, Array output);
 

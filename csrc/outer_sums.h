@@ -106,6 +106,13 @@ class PartSums {
     return total;
   }
 
+  // The first sample's total, which holds OuterSums, without their last column.
+  void write_matrices(Index columns, float* to) const {
+    const std::vector<double> sums = total(0);
+    for (auto row = sums.begin(); row != sums.end(); row += columns + 1)
+      to = std::copy_n(row, columns, to);
+  }
+
  private:
   Index parts_, size_;
   Scratch sums_;

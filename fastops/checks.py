@@ -88,7 +88,8 @@ def check_layer_input(x: Tensor, channels: int, weight: Tensor) -> None:
             f"expected (batch, {channels}, depth, height, width) but got {tuple(x.shape)}; "
             "reshape the input, or build the layer for its channel count"
         )
-    check_same_device(input=x, weights=weight)
+    if x.device != weight.device:
+        check_same_device(input=x, weights=weight)
     if not types_agree(x, weight):
         raise TypeError(
             f"the input is {x.dtype} but the weights are {weight.dtype}; use .to(dtype) on one"

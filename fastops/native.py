@@ -33,13 +33,13 @@ def variant() -> str:
 
 
 @cache
-def _kernels(name: str) -> ModuleType:
-    return import_module(f"fastops._cpu_{name}")
+def _kernels(chosen: str) -> ModuleType:
+    return import_module(f"fastops._cpu_{variant()}")
 
 
 def run(kernel: str, *arguments: Any) -> Any:
     """Call a kernel of csrc/kernels.h on torch's threads."""
-    return getattr(_kernels(variant()), kernel)(torch.get_num_threads(), *arguments)
+    return getattr(_kernels(_CHOSEN), kernel)(torch.get_num_threads(), *arguments)
 
 
 def gains_from_bfloat16() -> bool:
@@ -51,19 +51,11 @@ def readable(volume: Tensor) -> Tensor:
     return volume if volume.dtype in _STORABLE else volume.float()
 
 
-class writable:
-    """Gives the volumes themselves, or stand-ins of a storable type that are copied back."""
+def writable(volume: Tensor) -> Tensor:
+    """The volume, or a stand-in of a storable type for `write_back`."""
+    return volume if volume.dtype in _STORABLE else torch.empty_like(volume, dtype=torch.float32)
 
-    def __init__(self, *volumes: Tensor | None) -> None:
-        self.volumes, self.stand_ins = list(volumes), []
-        for i, volume in enumerate(volumes):
-            if volume is not None and volume.dtype not in _STORABLE:
-                self.volumes[i] = stand_in = torch.empty_like(volume, dtype=torch.float32)
-                self.stand_ins.append((volume, stand_in))
 
-    def __enter__(self) -> list[Tensor | None]:
-        return self.volumes
-
-    def __exit__(self, error: object, *details: object) -> None:
-        for volume, stand_in in () if error else self.stand_ins:
-            volume.copy_(stand_in)
+def write_back(written: Any, volume: Any) -> None:
+    if written is not volume:
+        volume.copy_(written)

@@ -24,7 +24,7 @@ def new_map(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """As `like.new_empty(shape, dtype=dtype)`."""
     is_real = type(like) is Tensor and like.is_cpu
     if not is_real or (size := math.prod(shape) * dtype.itemsize) < SMALLEST_BYTES:
-        return like.new_empty(shape, dtype=dtype)
+        return like.new_empty(*shape, dtype=dtype)
     waiting = _waiting.setdefault(size, deque(maxlen=MOST_WAITING))
     try:
         memory = waiting.pop()

@@ -3,12 +3,11 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from enum import Enum, auto
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._C import _has_storage
+from torch.autograd import forward_ad
 
 from .batching import Rule, one_by_one
 
@@ -27,7 +26,7 @@ def _no_tangent(*arguments: Any) -> None:
 
 
 def _in_forward_mode() -> bool:
-    return torch.autograd.forward_ad._current_level >= 0
+    return forward_ad._current_level >= 0
 
 
 def _refusing_tangents(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,13 +63,13 @@ def may_overwrite() -> bool:
     )
 
 
-class _Route(Enum):
-    KERNEL = auto()  # nothing is watching
-    AUTOGRAD = auto()  # only plain autograd is
-    DISPATCHER = auto()  # a mode, a transform or a special tensor is involved
+# Plain numbers: looking up an Enum's member takes a call of its own.
+_KERNEL = 0  # nothing is watching
+_AUTOGRAD = 1  # only plain autograd is
+_DISPATCHER = 2  # a mode, a transform or a special tensor is involved
 
 
-def _route(arguments: Sequence[Any]) -> _Route:
+def _route(arguments: Sequence[Any]) -> int:
     """Autograd and the dispatcher each cost as much as a whole kernel on a small input."""
     if (
         torch._C._len_torch_dispatch_stack()
@@ -79,16 +78,21 @@ def _route(arguments: Sequence[Any]) -> _Route:
         or _in_forward_mode()
         or torch.autograd._profiler_enabled()
     ):
-        return _Route.DISPATCHER
-    tracked = False
-    for each in arguments:
-        if (kind := type(each)) is Tensor or kind is nn.Parameter:
-            if each.is_meta or each.is_neg() or each._is_zerotensor() or not _has_storage(each):
-                return _Route.DISPATCHER
-            tracked = tracked or each.requires_grad
-        elif issubclass(kind, Tensor):
-            return _Route.DISPATCHER
-    return _Route.AUTOGRAD if tracked and torch.is_grad_enabled() else _Route.KERNEL
+        return _DISPATCHER
+    may_track, route = torch.is_grad_enabled(), _KERNEL
+    try:
+        for each in arguments:
+            if (kind := type(each)) is Tensor or kind is nn.Parameter:
+                # Meta tensors and autograd's lazy zeros have no address.
+                if each.is_neg() or (not each.data_ptr() and each.numel()):
+                    return _DISPATCHER
+                if may_track and each.requires_grad:
+                    may_track, route = False, _AUTOGRAD
+            elif issubclass(kind, Tensor):
+                return _DISPATCHER
+    except RuntimeError:  # batched gradients have no storage
+        return _DISPATCHER
+    return route
 
 
 def define(
@@ -145,9 +149,7 @@ def register(
     def forward(*arguments: Any) -> Any:
         token = _within_function.set(True)
         try:
-            output = (kernel if _route(arguments) is _Route.KERNEL else operator)(
-                *gathered(arguments)
-            )
+            output = (kernel if _route(arguments) == _KERNEL else operator)(*gathered(arguments))
         finally:
             _within_function.reset(token)
         return tuple(output) if isinstance(output, list) else output
@@ -156,15 +158,19 @@ def register(
         setup_context(ctx, gathered(inputs), output)
 
     def forward_and_save(ctx: Any, *arguments: Any) -> Any:
-        output = kernel(*(inputs := gathered(arguments)))
+        inputs = gathered(arguments) if ends_in_list else arguments
+        output = kernel(*inputs)
         setup_context(ctx, inputs, output)
         if passes_on:
             ctx.set_materialize_grads(False)
             return *output, arguments[0]
         return tuple(output) if isinstance(output, list) else output
 
+    def spread_backward(ctx: Any, *gradients: Any) -> Any:
+        return spread(backward(ctx, *gradients))
+
     def function(**members: Callable[..., Any]) -> Any:
-        members["backward"] = lambda ctx, *gradients: spread(backward(ctx, *gradients))
+        members["backward"] = spread_backward if ends_in_list else backward
         methods = {key: staticmethod(each) for key, each in members.items()}
         name, rule = kernel.__name__.lstrip("_"), {"generate_vmap_rule": True}
         return type(name, (torch.autograd.Function,), rule | methods)
@@ -176,9 +182,9 @@ def register(
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_compiling():  # the compiler differentiates the operator itself
             return operator(*arguments)
-        flat = spread(arguments)
-        if (route := _route(flat)) is _Route.KERNEL:
+        flat = spread(arguments) if ends_in_list else arguments
+        if (route := _route(flat)) == _KERNEL:
             return kernel(*arguments)
-        return (plain if route is _Route.AUTOGRAD else general).apply(*flat)
+        return (plain if route == _AUTOGRAD else general).apply(*flat)
 
     return call

@@ -29,6 +29,12 @@ def contiguous(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.contiguous()
 
 
+def new_gradients(like: Tensor, *operands: Tensor | None) -> list[Tensor]:
+    """Contiguous, and of `like`'s type. An operator cannot return None, so those are empty."""
+    # torch parses sizes in half the time when they are separate arguments.
+    return [like.new_empty(0) if each is None else like.new_empty(*each.shape) for each in operands]
+
+
 def with_whole_planes(volume: Tensor) -> Tensor:
     """The volume, or a copy, with each (height, width) plane in one run of memory."""
     return volume if volume.stride()[-2:] == (volume.shape[-1], 1) else volume.contiguous()

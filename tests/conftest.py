@@ -49,7 +49,7 @@ def seeded_and_poisoned():
 def _enter(request, monkeypatch):
     name, _, variant = request.param.partition("-")
     if variant:
-        monkeypatch.setattr(native, "variant", lambda: variant)
+        monkeypatch.setattr(native, "_CHOSEN", variant)
     if name == "triton":
         pytest.importorskip("triton")
     with fastops.use_backend(name):

@@ -11,6 +11,8 @@ from ..attention_mix.reference import attend, project
 from ..checks import Triple, check_positive, triple
 from ..hartley.layout import check_group
 from ..hartley.module import SpectralLayer
+from ..head_matrices.op import head_matrices
+from ..head_matrices.reference import projections
 from ..parameters import Device, glorot_
 from ..precision import cast
 
@@ -58,15 +60,11 @@ class HartleyMHA3d(SpectralLayer):
         tokens, members = math.prod(grid[:3]), math.prod(grid[3:])
         scale = (members * self.head_dim) ** -0.5
         rows, heads = spectrum.reshape(batch, tokens, members, channels), self.heads
-        to_q, to_k, to_v = (
-            cast(self.qkv_weight, rows.dtype).reshape(3, heads, -1, channels).unbind()
-        )
-        to_out = cast(self.out_weight, rows.dtype).T.reshape(heads, -1, self.out_channels)
+        weights = cast(self.qkv_weight, rows.dtype), cast(self.out_weight, rows.dtype)
         if self.head_dim >= channels:
-            # Moving the key projection onto the queries and the value projection onto the output
-            # leaves the spectrum itself as every head's keys and values.
-            mixed = attention_mix(rows, to_q.mT.bmm(to_k) * scale, to_v.mT.bmm(to_out))
+            mixed = attention_mix(rows, *head_matrices(*weights, heads, scale))
         else:
+            to_q, to_k, to_v, to_out = projections(*weights, heads)
             q, k, v = (project(rows[:, None], each.mT) for each in (to_q * scale, to_k, to_v))
             mixed = project(attend(q, k, v), to_out).sum(1)
         return mixed.reshape(batch, *grid, self.out_channels)

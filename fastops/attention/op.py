@@ -72,7 +72,7 @@ def _check(q: Tensor, k: Tensor, v: Tensor) -> torch.Size | None:
 
 
 def _empty_output(q: Tensor, k: Tensor, v: Tensor, scale: float, backend: str) -> Tensor:
-    return q.new_empty(_output_shape(q, k, v, backend), dtype=torch.float32)
+    return q.new_empty(*_output_shape(q, k, v, backend), dtype=torch.float32)
 
 
 def _output_shape(q: Tensor, k: Tensor, v: Tensor, backend: str) -> tuple[int, ...]:
@@ -107,7 +107,7 @@ def _empty_gradients(
     shape = _output_shape(q, k, v, backend)
     if (grad.shape, grad.dtype, grad.device) != (shape, torch.float32, q.device):
         raise ValueError("the gradient must have the output's shape, type and device")
-    return grad.new_empty(q.shape), grad.new_empty(k.shape), grad.new_empty(v.shape)
+    return grad.new_empty(*q.shape), grad.new_empty(*k.shape), grad.new_empty(*v.shape)
 
 
 def _selu_attention_backward(

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..backend import choose
 from ..registration import register
+from ..shapes import new_gradients
 from . import cpu, reference
 
 
@@ -50,7 +51,7 @@ def _backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ..
 def _empty_gradients(
     spectrum: Tensor, to_query: Tensor, to_output: Tensor, attended: Tensor, grad: Tensor
 ) -> list[Tensor]:
-    return [each.new_empty(each.shape) for each in (spectrum, to_query, to_output)]
+    return new_gradients(spectrum, spectrum, to_query, to_output)
 
 
 def _attention_mix_backward(

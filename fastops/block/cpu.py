@@ -18,8 +18,9 @@ def step(
     y: Tensor | None,
     summary: Sequence[Tensor | None],
 ) -> None:
-    with native.writable(y) as (written,):
-        native.run("block", bases, skip, native.readable(x), *affine, written, *summary)
+    written = None if y is None else native.writable(y)
+    native.run("block", bases, skip, native.readable(x), *affine, written, *summary)
+    native.write_back(written, y)
 
 
 def step_backward(
@@ -39,5 +40,6 @@ def step_backward(
     inputs = bases, skip, native.readable(x), *affine, y, *map(contiguous, moments)
     volumes = (None if each is None else native.readable(each) for each in (grad_y, passed))
     incoming = *volumes, *map(contiguous, grad_summary)
-    with native.writable(grad_x) as (written,):
-        native.run("block_backward", *inputs, *incoming, written, *grad_affine)
+    written = native.writable(grad_x)
+    native.run("block_backward", *inputs, *incoming, written, *grad_affine)
+    native.write_back(written, grad_x)

@@ -19,7 +19,7 @@ from ..hartley.basis import real_bases
 from ..hartley.op import KEEPS_TABLES, check_spectrum, new_spectrum
 from ..recycling import new_map
 from ..registration import register
-from ..shapes import contiguous, with_whole_planes
+from ..shapes import contiguous, new_gradients, with_whole_planes
 from ..summary import Affine, Summarised
 
 Modes = Sequence[int] | None
@@ -84,7 +84,7 @@ def _packed(affine: Affine) -> Affine:
 
 def _bases(x: Tensor, far: Tensor | None, other: Tensor | None) -> Sequence[Tensor] | None:
     either = other if far is None else far
-    return None if either is None else real_bases(x.shape[2:], layout.modes_of(either), x.device)
+    return None if either is None else real_bases(x, layout.modes_of(either))
 
 
 def _empty_step(
@@ -108,8 +108,8 @@ def _empty_step(
     return (
         new_map(x, [0] if weight is None else x.shape, dtype),
         spectrum,
-        x.new_empty((batch, channels), dtype=torch.float64),
-        x.new_empty((batch, channels, channels), dtype=torch.float64),
+        x.new_empty(batch, channels, dtype=torch.float64),
+        x.new_empty(batch, channels, channels, dtype=torch.float64),
     )
 
 
@@ -199,9 +199,7 @@ def _empty_gradients(
             None,
         )
         check_operands(x, grad_y=(grad_y, x.shape), passed=(passed, x.shape))
-    grad_weight, grad_bias, grad_far = (
-        centre.new_empty(0 if each is None else each.shape) for each in (weight, bias, far)
-    )
+    grad_weight, grad_bias, grad_far = new_gradients(centre, weight, bias, far)
     return new_map(x, x.shape, x.dtype), grad_weight, grad_bias, grad_far
 
 

@@ -9,8 +9,9 @@ from .checks import Gather
 
 
 def embed(x: Tensor, gather: Gather, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
-    with native.writable(out) as (written,):
-        native.run("embed", native.readable(x), *_in_int32(gather), weight, bias, written)
+    written = native.writable(out)
+    native.run("embed", native.readable(x), *_in_int32(gather), weight, bias, written)
+    native.write_back(written, out)
 
 
 def embed_backward(

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..precision import cast
 from ..registration import register
+from ..shapes import new_gradients
 from ..summary import Affine, Summarised
 from . import cpu, reference
 
@@ -51,7 +52,7 @@ def _empty_affine(
         gain.new_empty(batch, channels),
         gain.new_empty(batch, channels, channels),
         gain.new_empty(batch, channels),
-        gain.new_empty(0 if spectrum is None else spectrum.shape),
+        gain.new_empty(0) if spectrum is None else gain.new_empty(*spectrum.shape),
         mean.new_empty(batch),
     )
 
@@ -102,8 +103,8 @@ def _empty_gradients(
     of_bias: Tensor,
     of_far: Tensor,
 ) -> list[Tensor]:
-    inputs = mean, covariance, spectrum, far, weight, bias, gain, gain
-    return [gain.new_empty(0) if each is None else each.new_empty(each.shape) for each in inputs]
+    singles = new_gradients(gain, spectrum, far, weight, bias, gain, gain)
+    return new_gradients(mean, mean, covariance) + singles
 
 
 def _fold_norm_backward(

@@ -7,6 +7,7 @@ the Hartley waves are orthogonal. Normalising z is then a change of W, b and S.
 import torch
 from torch import Tensor, nn
 
+from ..frequency_conv.reference import mix_channels
 from ..hartley import layout
 from ..hartley.op import synthesise
 from ..registration import register
@@ -54,7 +55,7 @@ def fold_norm(
 
 
 def as_spectrum(far: Tensor, spectrum: Tensor | None) -> Tensor:
-    return layout.mix_channels(far, spectrum) if far.ndim == 2 and spectrum is not None else far
+    return mix_channels(far, spectrum) if far.ndim == 2 and spectrum is not None else far
 
 
 def _split(spectrum: Tensor) -> tuple[Tensor, Tensor]:

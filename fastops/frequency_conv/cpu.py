@@ -7,7 +7,7 @@ from torch import Tensor
 from .. import native
 
 
-def contract(operands: Sequence[Tensor], missing: int, fourier: bool) -> None:
+def contract(operands: Sequence[Tensor], missing: int, fourier: bool, shared: bool) -> None:
     """Of the weight, the spectrum and the output, write the `missing` one, which is contiguous."""
-    kernel = "fourier_conv" if fourier else "frequency_conv"
-    native.run(kernel, missing, *(each.contiguous() for each in operands))
+    kernel = "fourier_conv" if fourier else "mix_channels" if shared else "frequency_conv"
+    native.run(kernel, missing, *map(Tensor.contiguous, operands))

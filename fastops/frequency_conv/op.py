@@ -1,4 +1,4 @@
-"""Matrices for each frequency: one operator for the output and for gradients of any order.
+"""Channel matrices on a spectrum: one operator for the output and for gradients of any order.
 
 The sum of output * convolve(weight, spectrum) is linear in each of the three, and the operator is
 its derivative with respect to the one that is left out.
@@ -13,11 +13,18 @@ from ..registration import register
 from . import cpu, reference
 
 
+def mix_channels(weight: Tensor, spectrum: Tensor) -> Tensor:
+    """One (outputs, inputs) matrix on all of (batch, inputs, *frequencies), of one type."""
+    if choose(spectrum) != "cpu":
+        return reference.mix_channels(weight, spectrum)
+    return _contract(weight, spectrum, None, False, True)
+
+
 def frequency_conv(weight: Tensor, spectrum: Tensor) -> Tensor:
     """(outputs, inputs, *frequencies) on (batch, inputs, *frequencies), of one type."""
     if choose(spectrum) != "cpu":
         return reference.convolve(weight, spectrum)
-    return _contract(weight, spectrum, None, False)
+    return _contract(weight, spectrum, None, False, False)
 
 
 def fourier_conv(weight: Tensor, spectrum: Tensor) -> Tensor:
@@ -27,48 +34,54 @@ def fourier_conv(weight: Tensor, spectrum: Tensor) -> Tensor:
     """
     if choose(spectrum) != "cpu":
         return reference.convolve_fourier(weight, spectrum)
-    return _contract(weight, spectrum, None, True)
+    return _contract(weight, spectrum, None, True, False)
 
 
 def _empty_missing(
-    weight: Tensor | None, spectrum: Tensor | None, output: Tensor | None, fourier: bool
+    weight: Tensor | None,
+    spectrum: Tensor | None,
+    output: Tensor | None,
+    fourier: bool,
+    shared: bool = False,
 ) -> Tensor:
     match weight, spectrum, output:
         case None, Tensor(), Tensor() if fourier:
             _, d, h, w, channels = spectrum.shape
             return spectrum.new_empty(d - 2, h - 2, w - 2, 2, channels, channels)
-        case (Tensor(), None, Tensor() as other) | (Tensor(), Tensor() as other, None) if fourier:
-            return other.new_empty(other.shape)
         case None, Tensor(), Tensor():
-            return spectrum.new_empty(output.shape[1], *spectrum.shape[1:])
-        case Tensor(), None, Tensor():
-            return weight.new_empty(output.shape[0], *weight.shape[1:])
-        case Tensor(), Tensor(), None:
-            return weight.new_empty(spectrum.shape[0], weight.shape[0], *weight.shape[2:])
+            return spectrum.new_empty(output.shape[1], *spectrum.shape[1 : 2 if shared else None])
+        case (Tensor(), None, Tensor() as other) | (Tensor(), Tensor() as other, None):
+            batch, second, *rest = other.shape
+            channels = second if fourier else weight.shape[1 if spectrum is None else 0]
+            return other.new_empty(batch, channels, *rest)
     raise ValueError("the operator takes two of the weight, the spectrum and the output")
 
 
 def _frequency_conv(
-    weight: Tensor | None, spectrum: Tensor | None, output: Tensor | None, fourier: bool
+    weight: Tensor | None,
+    spectrum: Tensor | None,
+    output: Tensor | None,
+    fourier: bool,
+    shared: bool = False,
 ) -> Tensor:
-    given = weight, spectrum, output
-    result = _empty_missing(*given, fourier)
-    operands = [result if each is None else each for each in given]
+    operands: list[Any] = [weight, spectrum, output]
+    missing = 0 if weight is None else 1 if spectrum is None else 2
+    result = operands[missing] = _empty_missing(weight, spectrum, output, fourier, shared)
     if not operands[1].numel():
         return result.zero_()
-    cpu.contract(operands, [each is None for each in given].index(True), fourier)
+    cpu.contract(operands, missing, fourier, shared)
     return result
 
 
 def _context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:3])
-    ctx.fourier = inputs[3]
+    ctx.kind = inputs[3:]
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     operands = [grad if each is None else each for each in ctx.saved_tensors]
     return tuple(
-        _contract(*operands[:i], None, *operands[i + 1 :], ctx.fourier) if needed else None
+        _contract(*operands[:i], None, *operands[i + 1 :], *ctx.kind) if needed else None
         for i, needed in enumerate(ctx.needs_input_grad)
     )
 

@@ -6,6 +6,13 @@ from torch import Tensor
 from ..hartley.layout import mirror
 
 
+def mix_channels(weight: Tensor, spectrum: Tensor) -> Tensor:
+    """The paper's equation 4."""
+    batch, _, d, h, w = spectrum.shape
+    mixed = weight.expand(batch, -1, -1).bmm(spectrum.flatten(2))
+    return mixed.view(batch, weight.shape[0], d, h, w)
+
+
 def convolve(weight: Tensor, spectrum: Tensor) -> Tensor:
     """The paper's equation 3."""
     mirrored = mirror(spectrum)

@@ -7,6 +7,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+Bases = tuple[Tensor, Tensor, Tensor]
+
 
 def waves(frequencies: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """Cosines and sines as (frequencies, size) in float64, with the angles reduced exactly."""
@@ -22,13 +24,19 @@ def _real_basis(size: int, modes: int, device: torch.device) -> Tensor:
     return torch.cat([cosines, sines[1:]]).to(device, torch.float32)
 
 
-# A CUDA graph replays with the addresses that it captured, so these must outlive the cache.
+@lru_cache(maxsize=64)
+def _real_bases(d: int, h: int, w: int, kd: int, kh: int, kw: int, device: torch.device) -> Bases:
+    return _real_basis(d, kd, device), _real_basis(h, kh, device), _real_basis(w, kw, device)
+
+
+# A CUDA graph replays with the addresses that it captured, so these must outlive the caches.
 _captured: set[Tensor] = set()
 
 
-def real_bases(shape: Sequence[int], modes: Sequence[int], device: torch.device) -> list[Tensor]:
+def real_bases(volume: Tensor, modes: Sequence[int]) -> Bases:
     """For each axis, the kernels' (2k + 1, size) table: cosines of 0..k, then sines of 1..k."""
-    bases = list(map(_real_basis, shape, modes, (device, device, device)))
-    if bases[0].is_cuda and torch.cuda.is_current_stream_capturing():
+    _, _, d, h, w = volume.shape
+    bases = _real_bases(d, h, w, *modes, volume.device)
+    if volume.is_cuda and torch.cuda.is_current_stream_capturing():
         _captured.update(bases)
     return bases

@@ -12,5 +12,6 @@ def dht(volume: Tensor, spectrum: Tensor, bases: Sequence[Tensor], scale: float)
 
 
 def idht(spectrum: Tensor, volume: Tensor, bases: Sequence[Tensor], scale: float) -> None:
-    with native.writable(volume) as (written,):
-        native.run("idht", bases, scale, spectrum, written)
+    written = native.writable(volume)
+    native.run("idht", bases, scale, spectrum, written)
+    native.write_back(written, volume)

@@ -55,12 +55,6 @@ def group_of(spectrum: Tensor) -> Group:
     return None if spectrum.ndim == 5 else list(spectrum.shape[4:7])
 
 
-def mix_channels(matrix: Tensor, plain: Tensor) -> Tensor:
-    batch, _, d, h, w = plain.shape
-    mixed = matrix.expand(batch, -1, -1).bmm(plain.flatten(2))
-    return mixed.view(batch, matrix.shape[0], d, h, w)
-
-
 def mirror(spectrum: Tensor) -> Tensor:
     """The value at -k in place of that at k, along the last three axes."""
     return spectrum.flip(-3, -2, -1).roll((1, 1, 1), (-3, -2, -1))

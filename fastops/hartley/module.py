@@ -6,11 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from ..checks import Triple, check_layer_input, check_positive, triple
-from ..frequency_conv.op import frequency_conv
+from ..frequency_conv.op import frequency_conv, mix_channels
 from ..parameters import Device, glorot_
 from ..precision import cast, layer_dtype, without_autocast
 from ..shapes import is_unbatched
-from .layout import mix_channels
 from .op import analyse, is_channels_last, norm_power, synthesise
 
 

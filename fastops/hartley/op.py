@@ -133,16 +133,17 @@ def new_spectrum(x: Tensor, modes: Sequence[int], group: layout.Group, backend: 
         check_fit(shape, triple("modes", modes))
         if group is not None:
             layout.check_group(triple("group", group), modes)
-    return x.new_empty(layout.spectrum_shape(batch, channels, modes, group), dtype=torch.float32)
+    return x.new_empty(*layout.spectrum_shape(batch, channels, modes, group), dtype=torch.float32)
 
 
 def _dht3d(
     x: Tensor, modes: Sequence[int], power: float, group: Sequence[int] | None, backend: str
 ) -> Tensor:
-    spectrum = _empty_spectrum(x, modes, power, group, backend)
+    spectrum = new_spectrum(x, modes, group, backend)
     if x.numel():
-        bases, scale = real_bases(x.shape[2:], modes, x.device), _scale(x.shape[2:], power)
-        launchers("hartley", backend).dht(x, spectrum, bases, scale)
+        launchers("hartley", backend).dht(
+            x, spectrum, real_bases(x, modes), _scale(x.shape[2:], power)
+        )
     return spectrum
 
 
@@ -165,11 +166,11 @@ def _empty_volume(
 ) -> Tensor:
     if needs_checks(backend):
         check_spectrum(spectrum, shape)
+    sizes = spectrum.shape[0], layout.channels_of(spectrum), *shape
+    if not channels_last:
+        return spectrum.new_empty(*sizes, dtype=dtype)
     return torch.empty(
-        (spectrum.shape[0], layout.channels_of(spectrum), *shape),
-        dtype=dtype,
-        device=spectrum.device,
-        memory_format=memory_format(channels_last),
+        sizes, dtype=dtype, device=spectrum.device, memory_format=memory_format(True)
     )
 
 
@@ -183,7 +184,7 @@ def _idht3d(
 ) -> Tensor:
     x = _empty_volume(spectrum, shape, power, dtype, channels_last, backend)
     if x.numel():
-        bases = real_bases(shape, layout.modes_of(spectrum), x.device)
+        bases = real_bases(x, layout.modes_of(spectrum))
         launchers("hartley", backend).idht(spectrum, x, bases, _scale(shape, power))
     return x
 

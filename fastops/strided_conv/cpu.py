@@ -16,13 +16,15 @@ def upsample(
     addend: Tensor | None,
     image: Tensor,
 ) -> None:
-    with native.writable(image) as (written,):
-        native.run("upsample", [*map(_readable, maps)], weight, bias, addend, written)
+    written = native.writable(image)
+    native.run("upsample", [*map(_readable, maps)], weight, bias, addend, written)
+    native.write_back(written, image)
 
 
 def downsample(image: Tensor, weight: Tensor, bias: Tensor, out: Tensor) -> None:
-    with native.writable(out) as written:
-        native.run("downsample", native.readable(image), weight, bias, [], written, *[None] * 3)
+    written = native.writable(out)
+    native.run("downsample", native.readable(image), weight, bias, [], [written], None, None, None)
+    native.write_back(written, out)
 
 
 def backward(
@@ -34,9 +36,11 @@ def backward(
     grad_maps: Sequence[Tensor],
 ) -> None:
     sums = (None, grad_bias) if grad_maps else (grad_bias, None)
-    with native.writable(*grad_maps) as written:
-        inputs = native.readable(image), weight, None, [*map(_readable, maps)]
-        native.run("downsample", *inputs, written, grad_weight, *sums)
+    inputs = native.readable(image), weight, None, [*map(_readable, maps)]
+    written = [*map(native.writable, grad_maps)]
+    native.run("downsample", *inputs, written, grad_weight, *sums)
+    for pair in zip(written, grad_maps, strict=True):
+        native.write_back(*pair)
 
 
 def _readable(x: Tensor) -> Tensor:

@@ -85,7 +85,8 @@ class Upsample3d(_StridedConv):
             if seen == channels or (seen < channels and len(waiting) == MAPS_AT_ONCE):
                 bias = self.bias if total is None else None
                 dtype = function_dtype(x) if seen == channels else working_dtype(x)
-                total = upsample(waiting, self.weight[done:seen], bias, total, shape, dtype)
+                weight = self.weight if seen - done == channels else self.weight[done:seen]
+                total = upsample(waiting, weight, bias, total, shape, dtype)
                 waiting, done = [], seen
         if total is None or seen != channels:
             raise ValueError(f"the maps have {seen} channels in all, but the layer has {channels}")

@@ -26,7 +26,8 @@ def halved(shape: Sequence[int]) -> list[int]:
 
 def downsample(image: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Tensor:
     check_lengths("an image's sides", image.shape[2:])
-    weight, bias = (cast(each, working_dtype(image)) for each in (weight, bias))
+    weight = cast(weight, working_dtype(image))
+    bias = cast(bias, weight.dtype)
     if (backend := choose(image)) != "reference":
         return _down(image, weight, bias, dtype, backend)
     with without_autocast(image):
@@ -118,7 +119,7 @@ def _empty_image(
     if needs_checks(backend):
         _check(size, weight, maps)
         check_operands(weight, bias=(bias, size[1:2]), addend=(addend, size))
-    return weight.new_empty(size, dtype=dtype)
+    return weight.new_empty(*size, dtype=dtype)
 
 
 def _upsample(
@@ -188,7 +189,7 @@ def _empty_gradients(
         _check(image.shape, weight, maps)
     grad_bias = weight.new_empty(weight.shape[1 if of_maps else 0] if biased else 0)
     grad_maps = [new_map(each, each.shape, each.dtype) for each in maps if of_maps]
-    return [weight.new_empty(weight.shape), grad_bias, *grad_maps]
+    return [weight.new_empty(*weight.shape), grad_bias, *grad_maps]
 
 
 def _strided_conv_backward(

@@ -1,0 +1,1 @@
+"""An attention layer's four projections as two matrices a head."""
