@@ -3,7 +3,6 @@
 
 #include <array>
 #include <memory>
-#include <new>
 #include <optional>
 #include <stdexcept>
 #include <vector>
@@ -99,28 +98,27 @@ inline void prefer_huge_pages(const Array& output) {
   prefer_huge_pages(output.data, output.count() * output.item_bytes());
 }
 
-// Uninitialised floats on a cache line boundary.
+// Uninitialised floats on a cache line boundary. glibc does not reuse a freed aligned block for
+// the next of its size, so that each call would touch new pages: the alignment is done here.
 class Scratch {
  public:
-  explicit Scratch(Index count)
-      : data_(static_cast<float*>(::operator new(count * sizeof(float), LINE))) {
-    prefer_huge_pages(data_.get(), count * sizeof(float));
+  explicit Scratch(Index count) : memory_(new float[count + LINE / sizeof(float)]) {
+    data_ = memory_.get() + -reinterpret_cast<std::uintptr_t>(memory_.get()) % LINE / sizeof(float);
+    prefer_huge_pages(data_, count * sizeof(float));
   }
 
   static Scratch zeros(Index count) {
     Scratch scratch(count);
-    std::fill_n(scratch.data_.get(), count, 0.f);
+    std::fill_n(scratch.data_, count, 0.f);
     return scratch;
   }
 
-  operator float*() const { return data_.get(); }
+  operator float*() const { return data_; }
 
  private:
-  static constexpr std::align_val_t LINE{64};
-  struct Free {
-    void operator()(float* data) const { ::operator delete(data, LINE); }
-  };
-  std::unique_ptr<float, Free> data_;
+  static constexpr std::size_t LINE = 64;
+  std::unique_ptr<float[]> memory_;
+  float* data_;
 };
 
 // Copies `count` elements, converting between float32 and bfloat16.

@@ -22,14 +22,13 @@ struct Runs {
 };
 
 struct Workspace {
-  PatchGather surface;
   Scratch memory;
   Rows patches, tokens;
 
-  Workspace(const PatchTables& t, Index dim)
-      : surface(t), memory(MOST_ROWS * (PatchGather::row_size(t) + padded(dim))),
-        patches{memory, PatchGather::row_size(t)}, tokens{patches[MOST_ROWS], padded(dim)} {
-    for (Index p = 0; p < MOST_ROWS; ++p) std::fill(patches[p] + t.features, patches[p + 1], 0.f);
+  Workspace(const PatchTables& t, const Runs& runs, Index dim)
+      : memory(runs.rows * (PatchGather::row_size(t) + padded(dim))),
+        patches{memory, PatchGather::row_size(t)}, tokens{patches[runs.rows], padded(dim)} {
+    for (Index p = 0; p < runs.rows; ++p) std::fill(patches[p] + t.features, patches[p + 1], 0.f);
   }
 
   void read_tokens(const Array& from, Index sample, Index first, Index rows) {
@@ -123,38 +122,36 @@ void weight_gradient(int threads, const PatchTables& t, const Array& x, const Ar
                      const Array& grad_weight) {
   const Teams teams(threads, t.batch);
   const Runs runs(t, teams.count);
-  const Index dim = grad_out.size[2], row = padded(t.features);
+  const Index dim = grad_out.size[2], size = dim * t.features;
   const Index shares = std::min<Index>(teams.count, runs.total);
   const Index columns = padded(ceil_div(t.features, teams.size));
-  auto workspaces = per_thread<Workspace>(teams.count, t, dim);
-  const Scratch sums(shares * dim * row);
+  auto workspaces = per_thread<Workspace>(teams.count, t, runs, dim);
+  auto surfaces = per_thread<PatchGather>(teams.count, t);
+  const Scratch others((shares - 1) * size);  // the first share sums in place
   parallel_for(teams.count, shares, [&](int team, Index share) {
     Workspace& w = workspaces[team];
     const Index start = share * runs.total / shares;
     for (Index i = start; i < (share + 1) * runs.total / shares; ++i) {
       const Index sample = i / runs.per_sample, run = i % runs.per_sample, first = run * runs.rows;
       const Index rows = std::min(runs.rows, t.count - first);
-      w.surface.gather(teams.size, x, sample, first, rows, w.patches);
+      surfaces[team].gather(teams.size, x, sample, first, rows, w.patches);
       w.read_tokens(grad_out, sample, first, rows);
       parallel_for(teams.size, ceil_div(t.features, columns), [&](int, Index part) {
         const Index j = part * columns, count = std::min(columns, t.features - j);
-        const Rows sum{sums + share * dim * row + j, row};
-        const auto product = [&](auto finish) {
-          multiply(dim, count, rows, {w.tokens.data, 1, w.tokens.row},
-                   {w.patches.data + j, w.patches.row}, finish,
-                   next_sample(x, sample, run, runs, product_steps(dim, count, rows)));
-        };
-        if (i == start) product(Assign{sum});
-        else product(Accumulate{sum});
+        float* sum = (share ? others + (share - 1) * size : grad_weight.floats()) + j;
+        multiply(dim, count, rows, {w.tokens.data, 1, w.tokens.row},
+                 {w.patches.data + j, w.patches.row},
+                 Write{{i == start ? nullptr : sum, t.features}, nullptr, sum, t.features, count},
+                 next_sample(x, sample, run, runs, product_steps(dim, count, rows)));
       });
     }
   });
-  parallel_for(threads, dim, [&](int, Index i) {
-    float* total = sums + i * row;
-    for (Index share = 1; share < shares; ++share)
-      for (Index f = 0; f < row; f += LANES)
-        store(total + f, load(total + f) + load(total + share * dim * row + f));
-    copy_run(total, 1, grad_weight.floats() + i * t.features, 1, t.features);
+  parallel_for(threads, shares > 1 ? dim : 0, [&](int, Index i) {
+    float* total = grad_weight.floats() + i * t.features;
+    for (Index share = 1; share < shares; ++share) {
+      const float* other = others + (share - 1) * size + i * t.features;
+      for (Index f = 0; f < t.features; ++f) total[f] += other[f];
+    }
   });
 }
 
@@ -164,18 +161,21 @@ void surface_gradient(int threads, const PatchTables& t, const Array& weight, co
   const Index dim = weight.size[0];
   const PanelMatrix matrix(threads, {weight.floats(), t.features, 1}, dim, t.features);
   const Teams teams(threads, t.batch);
-  auto workspaces = per_thread<Workspace>(teams.count, t, dim);
+  const Runs runs(t, 1);
+  auto workspaces = per_thread<Workspace>(teams.count, t, runs, dim);
+  auto surfaces = per_thread<PatchGather>(teams.count, t);
   prefer_huge_pages(grad_x);
   parallel_for(teams.count, t.batch, [&](int team, Index sample) {
     Workspace& w = workspaces[team];
-    w.surface.clear(teams.size);
-    for (Index first = 0; first < t.count; first += MOST_ROWS) {
-      const Index rows = std::min(MOST_ROWS, t.count - first);
+    PatchGather& surface = surfaces[team];
+    surface.clear(teams.size);
+    for (Index first = 0; first < t.count; first += runs.rows) {
+      const Index rows = std::min(runs.rows, t.count - first);
       w.read_tokens(grad_out, sample, first, rows);
       matrix.write_product(teams.size, w.tokens, rows, w.patches);
-      w.surface.scatter(w.patches, first, rows);
+      surface.scatter(w.patches, first, rows);
     }
-    w.surface.write(teams.size, grad_x, sample);
+    surface.write(teams.size, grad_x, sample);
   });
 }
 
@@ -196,7 +196,11 @@ void embed(int threads, Array x, Indices patches, std::optional<Indices> taps, M
   const Runs runs(t, threads);
   const bool in_pairs = out.is_bfloat16 && multiplies_pairs();
   const PanelMatrix matrix = transposed_weight(threads, weight, in_pairs);
-  auto workspaces = per_thread<Workspace>(threads, t, dim);
+  auto workspaces = per_thread<Workspace>(threads, t, runs, dim);
+  // A lone sample that outgrows a core's own cache is copied once, for all threads.
+  const bool shared = t.batch == 1 && t.channels > 4;
+  auto surfaces = per_thread<PatchGather>(shared ? 1 : threads, t);
+  if (shared) surfaces[0].read(threads, x, 0);
   prefer_huge_pages(out);
   // A thread takes whole samples where there are enough, and so copies each only once.
   const Index together = t.batch >= 4 * threads ? runs.per_sample : 1;
@@ -205,7 +209,7 @@ void embed(int threads, Array x, Indices patches, std::optional<Indices> taps, M
     for (Index i = task * together; i < (task + 1) * together; ++i) {
       const Index sample = i / runs.per_sample, run = i % runs.per_sample, first = run * runs.rows;
       const Index rows = std::min(runs.rows, t.count - first);
-      w.surface.gather(1, x, sample, first, rows, w.patches);
+      surfaces[shared ? 0 : thread].gather(1, x, sample, first, rows, w.patches);
       std::fill_n(w.tokens.data, rows * w.tokens.row, 0.f);
       for (Index p = 0; bias && p < rows; ++p) copy_run(bias->floats(), 1, w.tokens[p], 1, dim);
       Lookahead ahead = next_sample(x, sample, run, runs, matrix.steps(rows));

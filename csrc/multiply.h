@@ -80,11 +80,13 @@ struct Write {
   template <int VECTORS>
   INLINE void operator()(Index i, Index j, Vec (&sums)[VECTORS]) const {
     if (bias) each_of(sums, [add = bias[i]](int, Vec& sum) INLINED { sum += add; });
-    if (earlier.data)
-      each_of(sums, [old = earlier[i] + j](int at, Vec& sum) INLINED { sum += load(old + at); });
-    each_of(sums, [run = to + i * row + j, left = columns - j](int at, Vec sum) INLINED {
-      if (at < (VECTORS - 1) * LANES || at + LANES <= left) store(run + at, sum);
-      else store(run + at, sum, int(left - at));
+    const float* old = earlier.data ? earlier[i] + j : nullptr;
+    const auto finish = [old, run = to + i * row + j](int at, Vec sum, auto lanes) INLINED {
+      store(run + at, old ? sum + load(old + at, lanes) : sum, lanes);
+    };
+    each_of(sums, [&, left = columns - j](int at, Vec sum) INLINED {
+      if (at < (VECTORS - 1) * LANES || at + LANES <= left) finish(at, sum, Whole{});
+      else finish(at, sum, int(left - at));
     });
   }
 };

@@ -27,6 +27,8 @@ class PatchGather {
   // Rows need this many floats: channels are moved four at a time, and may run over.
   static Index row_size(const PatchTables& tables) { return padded(tables.features + 3); }
 
+  void read(int threads, const Array& x, Index sample);
+  // Reads the sample first, unless that was the last one read.
   void gather(int threads, const Array& x, Index sample, Index first_patch, Index patches, Rows to);
 
   void clear(int threads);
@@ -34,7 +36,6 @@ class PatchGather {
   void write(int threads, const Array& x, Index sample);
 
  private:
-  void read(int threads, const Array& x, Index sample);
   template <class Visit>
   void each_strip(int threads, Visit) const;
   template <class Visit>
