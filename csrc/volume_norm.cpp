@@ -13,15 +13,22 @@ enum Activation { IDENTITY, RELU, SELU };
 
 constexpr Index RUN_FLOATS = 768, RUNS_IN_PART = 32;
 
+bool is_channels_last(Array x) {
+  std::rotate(&x.size[1], &x.size[2], &x.size[5]);
+  std::rotate(&x.stride[1], &x.stride[2], &x.stride[5]);
+  return x.rank == 5 && x.contiguous_from(0);
+}
+
 // A sample is cut into runs of whole voxels, along which a channel's numbers repeat.
 struct Layout {
   Index batch, channels, size, run, parts;
 
   Layout(const Array& x, const Array& gain, const Doubles& moments, Index activation)
-      : batch(x.size[0]), channels(x.size[2]), size(x.size[1] * channels),
-        run(channels * ceil_div(RUN_FLOATS, channels)), parts(ceil_div(size, run * RUNS_IN_PART)) {
-    require(x.rank == 3 && x.contiguous_from(0) && moments.has_shape({batch, 2}) &&
-                activation <= SELU, "bad map, moments or activation");
+      : batch(x.size[0]), channels(x.size[1]) {
+    require(is_channels_last(x) && moments.has_shape({batch, 2}) && activation <= SELU,
+            "bad map, moments or activation");
+    size = x.count() / batch, run = channels * ceil_div(RUN_FLOATS, channels);
+    parts = ceil_div(size, run * RUNS_IN_PART);
     check_vector(gain);
   }
 
@@ -30,7 +37,7 @@ struct Layout {
   }
 
   static void check_alike(const Array& x, const Array& other) {
-    require(other.size == x.size && other.contiguous_from(0) && other.is_bfloat16 == x.is_bfloat16,
+    require(other.size == x.size && is_channels_last(other) && other.is_bfloat16 == x.is_bfloat16,
             "the maps must have one shape and type");
   }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from .. import native
@@ -10,16 +11,15 @@ from .reference import ACTIVATIONS
 _NUMBERS = {name: number for number, name in enumerate(ACTIVATIONS)}
 
 
-def _rows(x: Tensor) -> Tensor:
-    """(batch, voxels, channels): a view of a channels-last map, and a copy of any other."""
-    return x.flatten(2).mT.contiguous()
+def _packed(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last_3d)
 
 
 def norm(
     x: Tensor, gain: Tensor, shift: Tensor, eps: float, activation: str, outputs: Sequence[Tensor]
 ) -> None:
-    inputs = _rows(x), gain.contiguous(), shift.contiguous()
-    native.run("volume_norm", _NUMBERS[activation], eps, *inputs, _rows(outputs[0]), outputs[1])
+    inputs = _packed(x), gain.contiguous(), shift.contiguous()
+    native.run("volume_norm", _NUMBERS[activation], eps, *inputs, *outputs)
 
 
 def norm_backward(
@@ -31,5 +31,5 @@ def norm_backward(
     activation: str,
     grads: Sequence[Tensor],
 ) -> None:
-    inputs = _rows(x), gain.contiguous(), _rows(y), moments.contiguous(), _rows(grad)
-    native.run("volume_norm_backward", _NUMBERS[activation], *inputs, _rows(grads[0]), *grads[1:])
+    inputs = _packed(x), gain.contiguous(), _packed(y), moments.contiguous(), _packed(grad)
+    native.run("volume_norm_backward", _NUMBERS[activation], *inputs, *grads)

@@ -26,7 +26,7 @@ def _empty_outputs(
     x: Tensor, gain: Tensor, shift: Tensor, eps: float, activation: str
 ) -> tuple[Tensor, Tensor]:
     """The result, and each sample's mean and 1 / deviation for the backward pass."""
-    return _new_map(x), x.new_empty((x.shape[0], 2), dtype=torch.float64)
+    return _new_map(x), x.new_empty(x.shape[0], 2, dtype=torch.float64)
 
 
 def _volume_norm(
@@ -51,7 +51,7 @@ def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
 def _empty_gradients(
     x: Tensor, gain: Tensor, y: Tensor, moments: Tensor, grad: Tensor, activation: str
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return _new_map(x), gain.new_empty(gain.shape), gain.new_empty(gain.shape)
+    return _new_map(x), gain.new_empty(*gain.shape), gain.new_empty(*gain.shape)
 
 
 def _volume_norm_backward(

@@ -12,7 +12,8 @@ from fastops.registration import is_eager
 
 # A lone sample with no more rows than this goes to torch's own loops, up to ten times slower.
 MOST_ROWS_IN_TORCH = 20480
-LEAST_VOXELS = 8  # with fewer, packing the weights for oneDNN costs more than it saves
+# With fewer, packing the weights for oneDNN costs more than it saves.
+LEAST_VOXELS, LEAST_VOXELS_DOUBLED = 8, 128
 
 Convolve = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
@@ -36,25 +37,25 @@ def _in_float32(convolve: Convolve, x: Tensor, weight: Tensor, bias: Tensor | No
         )
 
 
+def _gains_from_onednn(x: Tensor, least_voxels: int) -> bool:
+    return (
+        is_eager()
+        and torch.backends.mkldnn.is_available()
+        and bool(torch.backends.mkldnn.enabled)
+        and x.shape[0] == 1
+        and x.shape[:4].numel() <= MOST_ROWS_IN_TORCH
+        and x.shape[2:].numel() >= least_voxels
+        and choose(x) == "cpu"
+    )
+
+
 class Conv3d(nn.Conv3d):
     def forward(self, x: Tensor) -> Tensor:
-        if self._gains_from_onednn(x):
+        if self.groups == 1 and self.kernel_size[0] > 1 and _gains_from_onednn(x, LEAST_VOXELS):
             return _in_float32(self._in_onednn, x, self.weight, self.bias)
         if _trains_in_bfloat16(x):
             return _in_float32(self._conv_forward, x, self.weight, self.bias)
         return super().forward(x)
-
-    def _gains_from_onednn(self, x: Tensor) -> bool:
-        return (
-            is_eager()
-            and torch.backends.mkldnn.is_available()
-            and bool(torch.backends.mkldnn.enabled)
-            and self.groups == x.shape[0] == 1
-            and self.kernel_size[0] > 1
-            and x.shape[:4].numel() <= MOST_ROWS_IN_TORCH
-            and x.shape[2:].numel() >= LEAST_VOXELS
-            and choose(x) == "cpu"
-        )
 
     def _in_onednn(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not torch.is_grad_enabled() and x.numel() > weight.numel():  # this copies the weights
@@ -77,6 +78,11 @@ class Doubling3d(nn.ConvTranspose3d):
         def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
             return F.conv_transpose3d(x, weight, bias, 2, (self.kernel_size[0] - 1) // 2, extra)
 
+        def in_onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+            return channels_last(convolve(x.to_mkldnn(), weight, bias).to_dense())
+
+        if _gains_from_onednn(x, LEAST_VOXELS_DOUBLED):
+            return _in_float32(in_onednn, x, self.weight, self.bias)
         if _trains_in_bfloat16(x):
             return _in_float32(convolve, x, self.weight, self.bias)
         return convolve(x, self.weight, self.bias)

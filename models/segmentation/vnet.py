@@ -8,7 +8,7 @@ from einops import repeat
 from torch import Tensor, nn
 
 from fastops.parameters import Device
-from fastops.precision import cast, function_dtype
+from fastops.precision import cast, function_dtype, working_dtype
 from fastops.strided_conv.op import upsample
 
 from .convolution import Conv3d, Doubling3d
@@ -75,8 +75,8 @@ class VNetDS(UShapedNetwork):
 
     def _logits(self, maps: list[Tensor], shape: Sequence[int]) -> Tensor:
         finest, *coarser = self.head.weight.split(self.widths)
-        logits = upsample(maps[:1], finest, self.head.bias, None, shape, function_dtype(maps[0]))
-        return logits + coarse_logits(maps[1:], coarser, shape)
+        rest = cast(coarse_logits(maps[1:], coarser, shape), working_dtype(maps[0])).contiguous()
+        return upsample(maps[:1], finest, self.head.bias, rest, shape, function_dtype(maps[0]))
 
 
 def coarse_logits(
