@@ -14,6 +14,9 @@ from . import machine
 
 Function = Callable[..., Tensor]
 
+LONG_TURN = 2.0  # seconds: such a case is timed once
+MOST_WARM_UPS = 5
+
 
 @dataclass
 class Case:
@@ -60,6 +63,16 @@ def _step(function: Function, case: Case, gradient: Tensor | None) -> Callable[[
     return run
 
 
+def _warm_up(runs: Sequence[Callable[[], Tensor]], device: str) -> float:
+    """A turn's seconds once the heap stops growing: new pages can cost ten times a run."""
+    for _ in range(MOST_WARM_UPS):
+        before = machine.resident_bytes()
+        turn = sum(machine.seconds(run, device) for run in runs)
+        if machine.resident_bytes() - before < 2**20 or turn > LONG_TURN / 4:
+            break
+    return turn
+
+
 def measure(benchmark: Any, case: Case, backward: bool, compiled: bool) -> None:
     """Run `benchmark` on fastops, and keep the comparison in its `extra_info`."""
     device = case.inputs[0].device.type
@@ -76,7 +89,7 @@ def measure(benchmark: Any, case: Case, backward: bool, compiled: bool) -> None:
         ours = _step(torch.compile(case.ours, dynamic=False), case, gradient)
         ours()
 
-    # One run of each checks its values, reads its memory and warms the allocator.
+    # One run of each checks its values and reads its memory.
     start, peaks = time.perf_counter(), {}
     for name, run in {"fastops": ours, **peers}.items():
         result, peaks[name] = machine.with_peak_bytes(run, device)
@@ -84,8 +97,8 @@ def measure(benchmark: Any, case: Case, backward: bool, compiled: bool) -> None:
         assert error < case.tolerance, f"fastops and the {name} form differ by {error:.0e}"
     del result
     turn = time.perf_counter() - start
-    if turn < case.seconds:
-        turn = sum(machine.seconds(run, device) for run in (ours, *peers.values()))
+    if turn < LONG_TURN:
+        turn = _warm_up([ours, *peers.values()], device)
 
     times: dict[str, list[float]] = {name: [] for name in peers}
 
@@ -93,7 +106,7 @@ def measure(benchmark: Any, case: Case, backward: bool, compiled: bool) -> None:
         for name, run in peers.items():
             times[name].append(machine.seconds(run, device))
 
-    least = 3 if turn < 2 else 1
+    least = 1 if turn >= LONG_TURN else 3 if turn > LONG_TURN / 10 else 5
     rounds = min(200, max(least, int(case.seconds / turn)))
     benchmark.group = device
     benchmark.pedantic(machine.seconds, (ours, device), setup=time_peers, rounds=rounds)

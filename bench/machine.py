@@ -33,13 +33,18 @@ def with_peak_bytes(run: Callable[[], Tensor], device: str) -> tuple[Tensor, int
     if not GLIBC:
         return run(), None
 
-    def resident_peak() -> int:
-        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = resident_peak()
-    return run(), max(0, resident_peak() - before)
+    before = _status("VmHWM")
+    return run(), max(0, _status("VmHWM") - before)
+
+
+def resident_bytes() -> int:
+    return _status("VmRSS") if GLIBC else 0
+
+
+def _status(field: str) -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
 
 
 @dataclass(frozen=True)

@@ -214,7 +214,7 @@ void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x,
   in.check_spectrum(grad_spectrum);
   in.check_spectrum(grad_far);
   in.check_affine(grad_weight, grad_bias);
-  in.check_moments(mean, covariance);
+  if (y) in.check_moments(mean, covariance);
   in.check_moments(mean, grad_covariance);
   in.check_moments(grad_mean, grad_covariance);
   prefer_huge_pages(grad_x);

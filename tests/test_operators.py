@@ -1,5 +1,7 @@
 """The ops as torch's compiler and function transforms see them."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
@@ -133,3 +135,15 @@ def test_special_tensors_and_modes_still_reach_the_dispatcher():
         fastops.dht3d(forward_ad.make_dual(x, x), 2)
     (zero,) = torch.autograd.grad(fastops.dht3d(x.requires_grad_(), 2).sgn().sum(), x)
     assert not zero.any()
+
+
+RELEASED = (Path(__file__).parent / "data" / "operators.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("line", RELEASED, ids=lambda line: line.partition("(")[0])
+def test_released_calls_still_fit(line):
+    """Exported programs hold such calls, and so does the compiler's cache on disk."""
+    assert fastops.models.UTNet  # defines the operators that only the networks use
+    released = torch._C.parse_schema(line)
+    now = getattr(ops, released.name.partition("::")[2]).default._schema
+    assert now.is_backward_compatible_with(released)

@@ -145,7 +145,7 @@ def _context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> N
     y, _, mean, covariance = output
     # The next step keeps a summarised y anyway, and the C++ reads it sooner than it recomputes it.
     keeps_y = ctx.moments and inputs[2] is not None and ctx.backend == "cpu"
-    ctx.save_for_backward(*inputs[:5], y if keeps_y else None, mean, covariance)
+    ctx.save_for_backward(*inputs[:5], mean, *((y, covariance) if keeps_y else (None, None)))
 
 
 def _backward(
@@ -156,17 +156,17 @@ def _backward(
     grad_covariance: Tensor | None,
     passed: Tensor | None = None,
 ) -> tuple[Tensor | None, ...]:
-    x, centre, weight, bias, far, y, mean, covariance = ctx.saved_tensors
+    x, centre, weight, bias, far, mean, y, covariance = ctx.saved_tensors
     if ctx.moments and grad_mean is None:
         grad_mean = torch.zeros_like(mean)
     if ctx.moments and grad_covariance is None:
-        grad_covariance = torch.zeros_like(covariance)
+        grad_covariance = mean.new_zeros(*mean.shape, mean.shape[1])
     grad_x, grad_weight, grad_bias, grad_far = _step_backward(
-        *(x, centre, weight, bias, far, ctx.skip, y),
+        *(x, centre, weight, bias, far, ctx.skip),
         *((passed, None) if weight is None else (grad_y, passed)),
         None if ctx.modes is None else grad_spectrum,
-        *((mean, covariance, grad_mean, grad_covariance) if ctx.moments else [None] * 4),
-        ctx.backend,
+        *((mean, grad_mean, grad_covariance) if ctx.moments else (None, None, None)),
+        *(ctx.backend, y, covariance),
     )
     if weight is None:
         grad_weight = grad_bias = None
@@ -180,15 +180,15 @@ def _empty_gradients(
     bias: Tensor | None,
     far: Tensor | None,
     skip: bool,
-    y: Tensor | None,
     grad_y: Tensor | None,
     passed: Tensor | None,
     grad_spectrum: Tensor | None,
     mean: Tensor | None,
-    covariance: Tensor | None,
     grad_mean: Tensor | None,
     grad_covariance: Tensor | None,
     backend: str,
+    y: Tensor | None = None,
+    covariance: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     if needs_checks(backend):
         _check(x, Affine(centre, weight, bias, far), skip, grad_spectrum)
@@ -210,20 +210,20 @@ def _block_step_backward(
     bias: Tensor | None,
     far: Tensor | None,
     skip: bool,
-    y: Tensor | None,
     grad_y: Tensor | None,
     passed: Tensor | None,
     grad_spectrum: Tensor | None,
     mean: Tensor | None,
-    covariance: Tensor | None,
     grad_mean: Tensor | None,
     grad_covariance: Tensor | None,
     backend: str,
+    y: Tensor | None = None,
+    covariance: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`passed` is added to x's gradient. Without `y`, it is recomputed."""
+    """`passed` is added to x's gradient. Without `y` and its `covariance`, y is recomputed."""
     affine, of_moments = Affine(centre, weight, bias, far), (grad_mean, grad_covariance)
-    incoming = grad_y, passed, grad_spectrum, mean, covariance, *of_moments
-    grads = _empty_gradients(x, *affine, skip, y, *incoming, backend)
+    incoming = grad_y, passed, grad_spectrum, mean, *of_moments
+    grads = _empty_gradients(x, *affine, skip, *incoming, backend)
     if x.numel():
         launchers("block", backend).step_backward(
             *(with_whole_planes(x), _packed(affine), skip, _bases(x, far, grad_spectrum)),
