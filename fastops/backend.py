@@ -50,12 +50,12 @@ def choose(tensor: Tensor) -> str:
             raise RuntimeError(f"the {forced!r} backend cannot run: {obstacle}")
         return forced
     name = "cpu" if tensor.is_cpu else "triton" if tensor.is_cuda else None
-    if name is None or double or torch.jit.is_tracing():
-        return "reference"
-    if torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export():
+    compiling = torch.compiler.is_compiling()
+    leaves_torch = torch.onnx.is_in_onnx_export() if compiling else torch._C._is_tracing()
+    if name is None or double or leaves_torch:
         return "reference"
     if obstacle := _obstacle(name, tensor, double):
-        if not torch.compiler.is_compiling():
+        if not compiling:
             _warn_once(f"fastops is running its slower PyTorch path: {obstacle}")
         return "reference"
     return name

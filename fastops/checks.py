@@ -56,11 +56,13 @@ def check_positive(**counts: int) -> None:
 
 def triple(name: str, value: int | Sequence[int]) -> Triple:
     """One positive integer for each axis; a single one serves all three."""
-    values = tuple(value) if hasattr(value, "__len__") else (value,) * 3  # type: ignore[arg-type]
-    if len(values) == 3:  # the usual case, at a tenth of the cost
-        d, h, w = values
+    if isinstance(value, tuple) and len(value) == 3:  # the usual case, at a tenth of the cost
+        d, h, w = value
         if type(d) is type(h) is type(w) is int and d > 0 and h > 0 and w > 0:
             return d, h, w
+    if type(value) is int and value > 0:
+        return value, value, value
+    values = tuple(value) if hasattr(value, "__len__") else (value,) * 3  # type: ignore[arg-type]
     if len(values) != 3 or not all(_is_count(each) and each >= 1 for each in values):
         raise ValueError(f"{name} must be a positive integer or three of them, not {value!r}")
     d, h, w = (each if isinstance(each, (int, torch.SymInt)) else int(each) for each in values)

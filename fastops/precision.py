@@ -13,7 +13,10 @@ from torch import Tensor
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The type that autocast asks for on this tensor's device, if it is on."""
-    device = "cpu" if tensor.is_cpu else tensor.device.type  # the latter is slow
+    # Naming a device is slow.
+    if tensor.is_cpu and not (torch.compiler.is_compiling() or torch._C._is_any_autocast_enabled()):
+        return None
+    device = tensor.device.type
     if device == "meta" or not torch.is_autocast_enabled(device):
         return None
     return torch.get_autocast_dtype(device)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 
 from .batching import Rule, one_by_one
 
@@ -76,7 +76,7 @@ def _route(arguments: Sequence[Any]) -> int:
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._are_functorch_transforms_active()
         or _in_forward_mode()
-        or torch.autograd._profiler_enabled()
+        or profiler._is_profiler_enabled
     ):
         return _DISPATCHER
     may_track, route = torch.is_grad_enabled(), _KERNEL

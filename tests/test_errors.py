@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fastops import HartleyConv3d, HartleyMHA3d, dht3d, idht3d, native, selu_attention
-from fastops.hartley.basis import real_bases
+from fastops.hartley.basis import scaled_bases
 
 VOLUME, TOKENS = torch.zeros(1, 3, 6, 7, 8), torch.zeros(1, 2, 5, 4)
 
@@ -62,7 +62,7 @@ def test_operators_check_their_own_arguments(kernels):
 
 
 def test_native_code_checks_its_arrays():
-    bases = real_bases(VOLUME, (1, 1, 1))
+    bases, _ = scaled_bases(VOLUME, (1, 1, 1), 0.0)
     spectrum = torch.zeros(1, 3, 2, 2, 2)
     native.run("dht", bases, 1.0, VOLUME, spectrum)
     for arguments in [

@@ -96,7 +96,7 @@ def test_inference_mode_then_training(name):
     module, x, *_ = build(name)
     want = results(module, x)
     basis._real_basis.cache_clear()
-    basis._real_bases.cache_clear()
+    basis._scaled_bases.cache_clear()
     with torch.inference_mode():
         # A live map keeps the freed ones of its size waiting, for the training step to take.
         held = recycling.new_map(x, (3, 4, 4, 5, 6), torch.float32)

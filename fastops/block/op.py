@@ -15,7 +15,7 @@ from ..backend import launchers, needs_checks
 from ..batching import as_one_batch
 from ..checks import check_floating, check_lengths, check_operands
 from ..hartley import layout
-from ..hartley.basis import real_bases
+from ..hartley.basis import scaled_bases
 from ..hartley.op import KEEPS_TABLES, check_spectrum, new_spectrum
 from ..recycling import new_map
 from ..registration import register
@@ -84,7 +84,7 @@ def _packed(affine: Affine) -> Affine:
 
 def _bases(x: Tensor, far: Tensor | None, other: Tensor | None) -> Sequence[Tensor] | None:
     either = other if far is None else far
-    return None if either is None else real_bases(x, layout.modes_of(either))
+    return None if either is None else scaled_bases(x, layout.modes_of(either), 0.0)[0]
 
 
 def _empty_step(

@@ -7,7 +7,12 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-Bases = tuple[Tensor, Tensor, Tensor]
+Sizes = tuple[int, ...]
+Scaled = tuple[Sequence[Tensor], float]
+
+
+def scale_of(shape: Sequence[int], power: float) -> float:
+    return math.prod(shape) ** -power
 
 
 def waves(frequencies: Tensor, size: int) -> tuple[Tensor, Tensor]:
@@ -25,18 +30,21 @@ def _real_basis(size: int, modes: int, device: torch.device) -> Tensor:
 
 
 @lru_cache(maxsize=64)
-def _real_bases(d: int, h: int, w: int, kd: int, kh: int, kw: int, device: torch.device) -> Bases:
-    return _real_basis(d, kd, device), _real_basis(h, kh, device), _real_basis(w, kw, device)
+def _scaled_bases(shape: Sizes, modes: Sizes, power: float, device: torch.device) -> Scaled:
+    return tuple(map(_real_basis, shape, modes, [device] * 3)), scale_of(shape, power)
 
 
 # A CUDA graph replays with the addresses that it captured, so these must outlive the caches.
 _captured: set[Tensor] = set()
 
 
-def real_bases(volume: Tensor, modes: Sequence[int]) -> Bases:
-    """For each axis, the kernels' (2k + 1, size) table: cosines of 0..k, then sines of 1..k."""
+def scaled_bases(volume: Tensor, modes: Sequence[int], power: float) -> Scaled:
+    """For each axis, the kernels' (2k + 1, size) table: cosines of 0..k, then sines of 1..k.
+
+    With them comes `scale_of` the volume, which takes longer to compute than to look up.
+    """
     _, _, d, h, w = volume.shape
-    bases = _real_bases(d, h, w, *modes, volume.device)
+    scaled = _scaled_bases((d, h, w), tuple(modes), power, volume.device)
     if volume.is_cuda and torch.cuda.is_current_stream_capturing():
-        _captured.update(bases)
-    return bases
+        _captured.update(scaled[0])
+    return scaled

@@ -1,6 +1,6 @@
 """Triton kernels of the transform: volume <-> sheets <-> spectrum.
 
-A sheet holds one (height, width) plane's amplitudes on the cosines and sines of `real_bases`.
+A sheet holds one (height, width) plane's amplitudes on the cosines and sines of `scaled_bases`.
 Sheets are contiguous, as (volumes, depth, 2 k1 + 1, 2 k2 + 1).
 """
 

@@ -1,6 +1,5 @@
 """`dht3d` and `idht3d`: checks, operators and gradients. Each is the other's adjoint."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from ..precision import cast, function_dtype, without_autocast, working_dtype
 from ..registration import register
 from ..shapes import with_leading, with_rank
 from . import layout, reference
-from .basis import real_bases
+from .basis import scale_of, scaled_bases
 
 # The power of the voxel count by which the forward transform is divided. The inverse has the rest.
 NORMS = {"forward": 1.0, "ortho": 0.5, "backward": 0.0}
@@ -47,11 +46,12 @@ def idht3d(spectrum: Tensor, shape: Sequence[int], norm: str = "forward") -> Ten
 
 def analyse(x: Tensor, modes: Sequence[int], power: float, group: layout.Group = None) -> Tensor:
     """The spectrum of (batch, channels, D, H, W) over (D H W)^power, in the working type."""
-    check_fit(x.shape[2:], modes)
+    _, _, d, h, w = x.shape
+    check_fit((d, h, w), modes)
     if (backend := choose(x)) != "reference":
         return _dht(x, modes, power, group, backend)
     with without_autocast(x):
-        plain = reference.dht(x.to(working_dtype(x)), modes) * _scale(x.shape[2:], power)
+        plain = reference.dht(x.to(working_dtype(x)), modes) * scale_of((d, h, w), power)
     return plain if group is None else layout.to_grouped(plain, group)
 
 
@@ -68,7 +68,7 @@ def synthesise(
     if (backend := choose(spectrum)) != "reference":
         return _idht(spectrum, shape, power, dtype, channels_last, backend)
     with without_autocast(spectrum):
-        x = reference.idht(layout.to_plain(spectrum) * _scale(shape, power), shape).to(dtype)
+        x = reference.idht(layout.to_plain(spectrum) * scale_of(shape, power), shape).to(dtype)
     return x.contiguous(memory_format=memory_format(channels_last))
 
 
@@ -79,8 +79,8 @@ def norm_power(norm: str) -> float:
 
 
 def check_fit(shape: Sequence[int], modes: Sequence[int]) -> None:
-    check_lengths("a volume's sides", shape)
     (d, h, w), (kd, kh, kw) = shape, modes
+    check_lengths("a volume's sides", (d, h, w))
     if 2 * kd > d or 2 * kh > h or 2 * kw > w:
         raise ValueError(
             f"modes {tuple(modes)} do not fit a volume of {tuple(shape)}: use a volume of at least "
@@ -116,10 +116,6 @@ def _check_rank(name: str, tensor: Tensor) -> None:
         )
 
 
-def _scale(shape: Sequence[int], power: float) -> float:
-    return math.prod(shape) ** -power
-
-
 def _empty_spectrum(
     x: Tensor, modes: Sequence[int], power: float, group: layout.Group, backend: str
 ) -> Tensor:
@@ -127,10 +123,10 @@ def _empty_spectrum(
 
 
 def new_spectrum(x: Tensor, modes: Sequence[int], group: layout.Group, backend: str) -> Tensor:
-    batch, channels, *shape = x.shape
+    batch, channels, d, h, w = x.shape
     if needs_checks(backend):
         check_floating("x", x)
-        check_fit(shape, triple("modes", modes))
+        check_fit((d, h, w), triple("modes", modes))
         if group is not None:
             layout.check_group(triple("group", group), modes)
     return x.new_empty(*layout.spectrum_shape(batch, channels, modes, group), dtype=torch.float32)
@@ -141,9 +137,7 @@ def _dht3d(
 ) -> Tensor:
     spectrum = new_spectrum(x, modes, group, backend)
     if x.numel():
-        launchers("hartley", backend).dht(
-            x, spectrum, real_bases(x, modes), _scale(x.shape[2:], power)
-        )
+        launchers("hartley", backend).dht(x, spectrum, *scaled_bases(x, modes, power))
     return spectrum
 
 
@@ -184,8 +178,8 @@ def _idht3d(
 ) -> Tensor:
     x = _empty_volume(spectrum, shape, power, dtype, channels_last, backend)
     if x.numel():
-        bases = real_bases(x, layout.modes_of(spectrum))
-        launchers("hartley", backend).idht(spectrum, x, bases, _scale(shape, power))
+        modes = layout.modes_of(spectrum)
+        launchers("hartley", backend).idht(spectrum, x, *scaled_bases(x, modes, power))
     return x
 
 
