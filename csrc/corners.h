@@ -150,10 +150,13 @@ class Upcoming : public LineList {
   }
 
   void add_image(const Array& image) {
-    const Group group = n_.group((group_ + 1) % n_.groups);
-    const Index count = std::min(2 * of_image_.rows, image.size[3] - 2 * of_image_.h);
+    add_image(image, of_image_, n_.group((group_ + 1) % n_.groups));
+  }
+
+  void add_image(const Array& image, const Band& band, Group group) {
+    const Index count = std::min(2 * band.rows, image.size[3] - 2 * band.h);
     for (Index pair : {0, 2})
-      if (const ImageRows rows(image, of_image_, 4 * group.first + pair); rows.count)
+      if (const ImageRows rows(image, band, 4 * group.first + pair); rows.count)
         add_channels(image, rows.start, group.channels, count);
   }
 

@@ -55,6 +55,14 @@ INLINE Vec in_register(Vec x) {
 
 INLINE Vec splat(float x) { return x - Vec{}; }
 
+// Two neighbouring numbers, in turns.
+INLINE Vec splat_pair(const float* from) {
+  using Words = std::uint64_t __attribute__((vector_size(sizeof(Vec))));
+  std::uint64_t pair;
+  std::memcpy(&pair, from, sizeof pair);
+  return Vec(Words{} + pair);
+}
+
 // Unaligned, but still of float type: unlike memcpy, a store cannot alias pointers and sizes.
 typedef float LooseVec __attribute__((vector_size(4 * LANES), aligned(4)));
 INLINE Vec load(const float* from) { return *reinterpret_cast<const LooseVec*>(from); }

@@ -3,6 +3,7 @@
 #include "corners.h"
 #include "kernels.h"
 #include "outer_sums.h"
+#include "thin_downsample.h"
 
 namespace fastops {
 namespace {
@@ -144,6 +145,8 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
   for (const Array& map : maps) prefer_huge_pages(map);
 
   threads = n.useful(threads);
+  if (!products && maps.size() == 1 && is_thin(n, image))
+    return thin_downsample(threads, n, image, weight, bias, maps[0]);
   auto workspaces = per_thread<Workspace>(threads, n);
   auto summers = per_thread<Products>(threads, n, bool(products));
   const Index parts =

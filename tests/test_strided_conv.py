@@ -56,6 +56,20 @@ def test_values_and_gradients(backend, sizes):
     check(backend, *sizes)
 
 
+@on_each_cpu
+@given(st.integers(2, 5), st.integers(1, 13), st.tuples(*map(st.integers, (1, 1, 16), (4, 33, 70))))
+def test_long_rows_onto_few_channels(backend, channels, width, shape):
+    check(backend, 2, channels, shape, [width])
+
+
+@on_each_cpu
+def test_rows_of_a_crop_do_not_see_their_surroundings(backend):
+    def cropped(x):
+        return F.pad(x, (1,) * 6, value=torch.nan)[..., 1:-1, 1:-1, 1:-1]
+
+    check(backend, 1, 3, (3, 41, 21), [5, 40], cropped)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_strided_input(kernels, layout):
     check(kernels, 2, 2, (2, 3, 19), [3, 2], layout)

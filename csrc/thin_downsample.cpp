@@ -1,0 +1,116 @@
+#include "thin_downsample.h"
+
+namespace fastops::strided {
+namespace {
+
+constexpr int MOST_CHANNELS = 12, TILE = REGISTERS == 32 ? MOST_CHANNELS : MOST_CHANNELS / 2;
+
+// Up to a vector of a row of the image, and where its sums go in a band.
+struct Piece {
+  Index offset, place;
+  int lanes[2];  // in this row and in the one below
+};
+
+struct Pass {
+  const float *image, *weights;  // the latter as (depth, row, image's channel, channel, side)
+  Index image_channels, channels, planes, channel, plane, row;
+  Rows left, right;
+};
+
+template <int ROWS, bool WHOLE>
+void sum_pieces(const Pass& pass, Index first, const Piece (&pieces)[2], Ahead& lookahead) {
+  if constexpr (ROWS > 1)
+    if (pass.channels - first < ROWS)
+      return sum_pieces<ROWS - 1, WHOLE>(pass, first, pieces, lookahead);
+  Ahead ahead = lookahead;
+  Vec sums[ROWS][2];
+  UNROLL for (int r = 0; r < ROWS; ++r) sums[r][0] = sums[r][1] = Vec{};
+  const float* weights = pass.weights + 2 * first;
+  for (Index pair = 0; pair < 2 * pass.planes; ++pair) {
+    const float* from = pass.image + pair / 2 * pass.plane + pair % 2 * pass.row;
+    for (Index c = pass.image_channels; c > 0; --c, from += pass.channel) {
+      ahead.step();
+      Vec x[2];
+      UNROLL for (int v = 0; v < 2; ++v) {
+        const float* at = from + pieces[v].offset;
+        x[v] = in_register(WHOLE ? load(at) : load(at, pieces[v].lanes[pair % 2]));
+      }
+      UNROLL for (int r = 0; r < ROWS; ++r) {
+        const Vec factor = splat_pair(weights + 2 * r);
+        UNROLL for (int v = 0; v < 2; ++v) sums[r][v] = fma(factor, x[v], sums[r][v]);
+      }
+      weights += 2 * pass.channels;
+    }
+  }
+  lookahead = ahead;
+  const Index places[] = {pieces[0].place, pieces[1].place};
+  const Rows left = pass.left.from(first), right = pass.right.from(first);
+  UNROLL for (int r = 0; r < ROWS; ++r)
+    UNROLL for (int v = 0; v < 2; ++v) unzip(sums[r][v], left[r] + places[v], right[r] + places[v]);
+}
+
+// A piece's last sums are zeros, which the next one overwrites.
+void sum_band(const Pass& pass, const Array& image, const Band& band, const LineList& upcoming) {
+  const Index length = image.size[4], width = ceil_div(length, 2);
+  const Index tiles =
+      ceil_div(band.rows * ceil_div(length, LANES), 2) * ceil_div(pass.channels, TILE);
+  Ahead ahead = upcoming.spread_over(tiles * 4 * pass.image_channels);
+  for (Index r = 0, w = 0; r < band.rows;) {
+    Piece pieces[2] = {{}, {0, band.voxels, {0, 0}}};
+    for (int v = 0; v < 2 && r < band.rows; ++v) {
+      const int lanes = int(std::min<Index>(LANES, length - w));
+      const bool has_below = 2 * (band.h + r) + 1 < image.size[3];
+      pieces[v] = {2 * r * pass.row + w, r * width + w / 2, {lanes, has_below ? lanes : 0}};
+      if ((w += LANES) >= length) w = 0, ++r;
+    }
+    const bool whole = pieces[0].lanes[1] == LANES && pieces[1].lanes[1] == LANES;
+    for (Index first = 0; first < pass.channels; first += TILE)
+      (whole ? sum_pieces<TILE, true> : sum_pieces<TILE, false>)(pass, first, pieces, ahead);
+  }
+}
+
+std::vector<float> in_order_of_use(const Layout& n, const Array& weight) {
+  std::vector<float> ordered;
+  ordered.reserve(n.channels * n.corners);
+  for (Index pair = 0; pair < 4; ++pair)
+    for (Index i = 0; i < n.image_channels; ++i)
+      for (Index c = 0; c < n.channels; ++c)
+        for (Index side : {0, 1})
+          ordered.push_back(weight.floats()[c * n.corners + 8 * i + 2 * pair + side]);
+  return ordered;
+}
+
+}  // namespace
+
+bool is_thin(const Layout& n, const Array& image) {
+  return !image.is_bfloat16 && image.stride[4] == 1 && image.size[4] >= LANES &&
+         n.image_channels > 1 && n.channels <= MOST_CHANNELS;
+}
+
+void thin_downsample(int threads, const Layout& n, const Array& image, const Array& weight,
+                     const Maybe& bias, const Array& map) {
+  const std::vector<float> weights = in_order_of_use(n, weight);
+  const auto memory = per_thread<Scratch>(threads, 2 * n.channels * n.row);
+  auto lists = per_thread<Upcoming>(threads, n);
+  parallel_for(threads, n.bands(), [&](int thread, Index number) {
+    const Band band = n.band(number);
+    Upcoming& upcoming = lists[thread];
+    upcoming.clear();
+    upcoming.add_image(image, n.band(std::min(number + 1, n.bands() - 1)), {0, n.image_channels});
+    const Rows left{memory[thread], n.row}, right = left.from(n.channels);
+    sum_band({image.floats() + ImageRows(image, band, 0).start, weights.data(), n.image_channels,
+              n.channels, std::min<Index>(2, image.size[2] - 2 * band.d), image.stride[1],
+              image.stride[2], image.stride[3], left, right},
+             image, band, upcoming);
+    for (Index c = 0; c < n.channels; ++c)
+      map.typed(start_in(map, band) + c * map.stride[1], [&](auto* to) INLINED {
+        const float add = bias ? bias->floats()[c] : 0;
+        each_part(band.voxels, [&](Index i, auto lanes) INLINED {
+          prefetch(to + i, band.voxels * sizeof *to);
+          store(to + i, load(left[c] + i) + load(right[c] + i) + add, lanes);
+        });
+      });
+  });
+}
+
+}  // namespace fastops::strided
