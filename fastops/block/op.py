@@ -242,7 +242,7 @@ def _empty_mean(x: Tensor) -> Tensor:
 
 def _rough_mean(x: Tensor) -> Tensor:
     """An operator, since tracing these steps would tie a graph to a range of sizes."""
-    d, h, w = (size // 8 + 1 for size in x.shape[2:])
+    d, h, w = (max(size // 8 + 1, 8) for size in x.shape[2:])
     return x[:, :, ::d, ::h, ::w].mean((2, 3, 4), dtype=torch.float32).contiguous()
 
 

@@ -10,7 +10,8 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from fastops.parameters import Device
-from fastops.precision import cast, working_dtype
+from fastops.precision import cast, without_autocast, working_dtype
+from fastops.shapes import known_below
 from fastops.softmax_attention.op import softmax_attention
 
 from .convolution import Conv3d, Doubling3d
@@ -36,6 +37,21 @@ class _Residual(nn.Module):
         return next_conv(next_norm(conv(norm(x, "relu")), "relu")) + self.shortcut(x)
 
 
+def _averaged(x: Tensor, axes: list[int]) -> Tensor:
+    """As adaptive_avg_pool3d to CELLS along these axes, which is slow on channels-last maps."""
+    dtype, x = x.dtype, cast(x, working_dtype(x))
+    cells = torch.arange(CELLS, device=x.device)[:, None]
+    for axis in axes:
+        shape, size = x.shape, x.shape[axis]
+        starts = torch.arange(size, device=x.device) * CELLS - cells * size
+        inside = ((starts > -CELLS) & (starts < size)).to(x.dtype)
+        rows = x.flatten(axis + 1).flatten(0, axis - 1)
+        with without_autocast(x):
+            x = (inside / inside.sum(1, keepdim=True)).expand(rows.shape[0], -1, -1).bmm(rows)
+        x = x.view(*shape[:axis], CELLS, *shape[axis + 1 :])
+    return cast(x, dtype)
+
+
 class PooledAttention(nn.Module):
     """Each voxel of `x` attends to `source`, averaged over 8x8x8 cells, with relative positions."""
 
@@ -50,8 +66,10 @@ class PooledAttention(nn.Module):
 
     def forward(self, x: Tensor, source: Tensor) -> Tensor:
         q = self.query(x.movedim(1, -1)).unflatten(-1, (HEADS, -1))
-        pooled = F.adaptive_avg_pool3d(cast(source, working_dtype(source)), CELLS)
-        kv = self.key_value(pooled.movedim(1, -1).to(q.dtype))
+        # Averaging commutes with the projection, which is cheapest between shrinking and growing.
+        short = [axis for axis in (3, 2, 1) if known_below(source.shape[1 + axis], CELLS)]
+        pooled = _averaged(source.movedim(1, -1), [axis for axis in (1, 2, 3) if axis not in short])
+        kv = _averaged(self.key_value(cast(pooled, q.dtype)), short)
         k, v = rearrange(kv, "b d h w (n heads f) -> n b heads (d h w) f", n=2, heads=HEADS)
 
         # A score's position term is a sum over axes. As further features, of the query against a
