@@ -4,7 +4,7 @@ from statistics import median
 
 from tabulate import tabulate
 
-from .runs import Result, stock_seconds
+from .runs import OWN_FLOAT32, Result, stock_seconds
 
 
 def _megabytes(count: int | None) -> str:
@@ -37,7 +37,7 @@ def spread(results: list[Result]) -> str:
     ratios = sorted(
         (stock / each["seconds"], each["case"], each["size"])
         for each in results
-        if (stock := stock_seconds(each))
+        if (stock := stock_seconds(each)) and each["best_stock"] != OWN_FLOAT32
     )
     if not ratios:
         return "No stock form was timed."

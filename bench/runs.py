@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 FOLDER = Path(__file__).parent / "results"
+OWN_FLOAT32 = "own float32"  # the peer of a case in bfloat16 that has no stock form
 Result = dict[str, Any]
 
 

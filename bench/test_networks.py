@@ -10,6 +10,7 @@ from fastops import models
 
 from . import stock, work
 from .harness import Case, Measure, label, under_bfloat16
+from .runs import OWN_FLOAT32
 
 # Stock training on more voxels than this outgrows 24 GB where freed memory is kept for reuse.
 MOST_VOXELS_KEPT_WARM = 2**22
@@ -57,7 +58,7 @@ def test_network(
         case.stock = {}
     case.in_papers = image_size in IN_PAPERS and precision == "float32"
     if precision == "bfloat16":
-        case.name, case.stock = f"{name} bf16", {"own float32": case.ours}
+        case.name, case.stock = f"{name} bf16", {OWN_FLOAT32: case.ours}
         case.ours, case.tolerance = under_bfloat16(case.ours), 0.2
     measure(case)
 

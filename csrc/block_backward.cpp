@@ -12,13 +12,20 @@
 namespace fastops {
 namespace {
 
-// SELU(u) is y - x. Up to this size of y, it is then about as accurate as when it is recomputed.
-constexpr double LARGEST_KEPT = 32;
+// With a skip, SELU(u) is y - x, which has y's rounding. That decides a sign near zero about as
+// well as recomputing does, unless y is this many times as large as u, or as 1.
+constexpr double MOST_ROUNDING = 64;
 
 bool reveals_activation(const BlockInputs& in, const Doubles& mean, const Doubles& covariance) {
-  for (Index i = 0; in.skip && i < in.batch * in.channels; ++i) {
-    const double variance = covariance.data[i * in.channels + i % in.channels];
-    if (!(mean.data[i] * mean.data[i] + variance <= LARGEST_KEPT * LARGEST_KEPT)) return false;
+  const Index n = in.channels;
+  for (Index i = 0; in.skip && i < in.batch * n; ++i) {
+    const float* weights = in.weight->floats() + i * n;
+    const double of_y = mean.data[i] * mean.data[i] + covariance.data[i * n + i % n];
+    const double bias = in.bias->floats()[i];
+    double of_u = bias * bias;
+    for (Index j = 0, first = i / n * n; j < n; ++j)
+      of_u += double(weights[j]) * weights[j] * covariance.data[(first + j) * n + j];
+    if (!(of_y <= MOST_ROUNDING * MOST_ROUNDING * std::min(of_u, 1.0))) return false;
   }
   return true;
 }

@@ -34,6 +34,7 @@ def variant() -> str:
 
 @cache
 def _kernels(chosen: str) -> ModuleType:
+    """Cached by `chosen`, which `variant` checks."""
     return import_module(f"fastops._cpu_{variant()}")
 
 

@@ -16,6 +16,7 @@ from .compare import (
     assert_module_matches,
     disturbed,
     gradient_like,
+    on_each_cpu,
     shapes_and_modes,
 )
 
@@ -178,6 +179,32 @@ def test_feature_maps_of_unlike_layers(kernels):
     assert len(maps) == 5
     for i, got in enumerate(maps):
         assert_close(got, in_float64(layers[: i + 1], x))
+
+
+@on_each_cpu
+@pytest.mark.parametrize(("size", "gain"), [(1, 1), (1e6, 1), (1, 1e-6), (1, 0)])
+def test_gradients_of_a_map_that_is_handed_on(backend, size, gain):
+    """Where x swamps the activation, its sign cannot be read from the block's output."""
+    blocks = nn.Sequential(conv_block(5, backend), conv_block(5, backend))
+    with torch.no_grad():
+        for parameter in blocks[0].norm.parameters():
+            parameter *= gain
+    exact, x = copy.deepcopy(blocks).double(), size * backend.randn(2, 5, 2, 15, 19)
+    incoming = torch.randn_like(x)
+    [*feature_maps(blocks, x)][-1].backward(incoming)
+    with use_backend("reference"):
+        exact(x.double()).backward(incoming.double())
+    for got, want in zip(blocks[0].parameters(), exact[0].parameters(), strict=True):
+        assert_close(got.grad, want.grad)
+
+
+def test_a_subclass_keeps_its_own_mix():
+    class Squared(HartleyConv3d):
+        def mix(self, spectrum):
+            return super().mix(spectrum).square()
+
+    block, x = HartleyBlock3d(Squared(3, 3, MODES, norm="ortho")), torch.randn(1, 3, *SHAPE)
+    assert_close(block(x), in_float64(block, x))
 
 
 def test_says_what_it_can_wrap():

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from fastops.models import FNO, UTNet, VNetDS
 from fastops.models.segmentation.convolution import Conv3d, Doubling3d, channels_last
 
-from .compare import TOLERANCE, assert_close, disturbed
+from .compare import TOLERANCE, assert_close, assert_matches, disturbed
 
 TINY = {
     "FNO": partial(FNO, 2, 3, (1, 2, 2), channels=4, blocks=2),
@@ -211,6 +211,18 @@ def test_convolutions_of_thin_maps_train_in_bfloat16(shape, batch, autocast):
         for y in (got, want):
             y.float().square().sum().backward()
         assert_close(layer.weight.grad, exact.weight.grad, TOLERANCE[torch.bfloat16])
+
+
+@pytest.mark.parametrize("shape", [(5, 6, 7), (1, 2, 70), (70, 2, 1), (2, 64, 1)])
+@pytest.mark.parametrize(("kernel", "less"), [(2, 0), (3, 0), (3, 1)])
+def test_doubling_a_lone_map(shape, kernel, less):
+    layer, size = Doubling3d(6, 5, kernel), [2 * side - less for side in shape]
+
+    def oracle(x, weight, bias):
+        return F.conv_transpose3d(x, weight, bias, 2, kernel - 2, kernel - 2 - less)
+
+    x, arguments = channels_last(torch.randn(1, 6, *shape)), [size] * (kernel - 2)
+    assert_matches(lambda x: layer(x, *arguments), oracle, [x], layer.parameters())
 
 
 def test_inference_matches_training(network):

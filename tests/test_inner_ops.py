@@ -1,5 +1,7 @@
 """The CPU ops that layers use but users do not call."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastops.attention_mix.op import attention_mix
-from fastops.frequency_conv.op import fourier_conv, frequency_conv
+from fastops.frequency_conv.op import fourier_conv, frequency_conv, mix_channels
+from fastops.head_matrices.op import head_matrices
 from fastops.softmax_attention.op import softmax_attention
 from fastops.volume_norm.op import volume_norm
 
@@ -39,6 +42,23 @@ def check_attention_mix(batch, heads, tokens, members, channels, outputs, layout
     shapes = (batch, tokens, members, channels), (heads, channels, channels)
     inputs = [layout(torch.randn(each)) for each in (*shapes, (heads, channels, outputs))]
     assert_matches(attention_mix, oracle, inputs, make_gradient=gradient_like(layout))
+
+
+def check_head_matrices(heads, width, channels, outputs, layout=torch.clone):
+    def oracle(qkv, out):
+        q, k, v = qkv.unflatten(0, (3, heads, width))
+        to_output = torch.einsum("hwc,ohw->hco", v, out.unflatten(1, (heads, width)))
+        return torch.cat([0.3 * torch.einsum("hwc,hwd->hcd", q, k), to_output], 2)
+
+    shapes = (3 * heads * width, channels), (outputs, heads * width)
+    inputs = [layout(torch.randn(each)) for each in shapes]
+    assert_matches(lambda *each: torch.cat(head_matrices(*each, heads, 0.3), 2), oracle, inputs)
+
+
+def check_mix_channels(batch, inputs, outputs, d, h, w, layout=torch.clone):
+    operands = [layout(torch.randn(each)) for each in ((outputs, inputs), (batch, inputs, d, h, w))]
+    oracle = partial(torch.einsum, "oi,bidhw->bodhw")
+    assert_matches(mix_channels, oracle, operands, make_gradient=gradient_like(layout))
 
 
 def check_softmax(batch, heads, queries, keys, values, extra, layout=torch.clone):
@@ -101,6 +121,18 @@ def test_attention_mix(backend, drawn, layout):
 
 
 @on_each_cpu
+@given(sizes(5, 40, 40, 40), layouts)
+def test_head_matrices(backend, drawn, layout):
+    check_head_matrices(*drawn, layout)
+
+
+@on_each_cpu
+@given(sizes(3, 20, 20, 6, 10, 12), layouts)
+def test_mix_channels(backend, drawn, layout):
+    check_mix_channels(*drawn, layout)
+
+
+@on_each_cpu
 @given(sizes(2, 5, 110, 110, 40, 30), st.sampled_from(LAYOUTS[:4]))
 def test_softmax_attention(backend, drawn, layout):
     check_softmax(*drawn, layout)
@@ -132,6 +164,8 @@ def test_volume_norm_in_bfloat16(backend):
 @pytest.mark.parametrize("batch", [1, 5])
 def test_work_that_is_shared_among_threads(threads, batch):
     check_attention_mix(batch, 3, 150, 8, 5, 6)
+    check_head_matrices(batch + 1, 70, 65, 50)
+    check_mix_channels(batch, 17, 15, 14, 16, 18)
     check_softmax(batch, 5, 150, 200, 24, 9)
     check_frequency_conv(batch, 7, 9, 7, 8, 9)
     check_fourier_conv(batch, 12, 5, 4, 6)
@@ -176,18 +210,26 @@ def samples():
     mean, covariance = rows.mean(2), torch.stack([each.cov(correction=0) for each in rows])
     moments = mean.requires_grad_(), covariance.requires_grad_()
     spectra, layer = (leaf(2, 3, 2, 2, 2) for _ in range(2)), (leaf(3, 3), leaf(3))
+    norm = leaf(3), leaf(3)
     return {
         "attention_mix": (leaf(2, 5, 4, 3), leaf(2, 3, 3), leaf(2, 3, 6)),
         "softmax_attention": (leaf(2, 3, 5, 4), leaf(2, 3, 6, 4), leaf(2, 3, 6, 2), 0.5),
         "frequency_conv": (leaf(4, 3, 2, 2, 4), leaf(2, 3, 2, 2, 4), None, False),
+        "frequency_conv, shared": (leaf(4, 3), leaf(2, 3, 2, 2, 4), None, False, True),
+        "head_matrices": (leaf(12, 3), leaf(5, 4), 2, 0.5),
         "volume_norm": (leaf(2, 3, 2, 2, 4), leaf(3), leaf(3), 1e-3, "selu"),
-        "fold_norm": (x, *moments, *spectra, *layer, leaf(3), leaf(3), 1e-3),
+        "fold_norm": (x, *moments, *spectra, *layer, *norm, 1e-3),
+        "fold_norm, shared": (x, *moments, leaf(2, 3, 2, 2, 2), leaf(3, 3), *layer, *norm, 1e-3),
     }
+
+
+def operator(name):
+    return getattr(ops, name.partition(",")[0])
 
 
 @pytest.mark.parametrize("name", samples())
 def test_opcheck(name):
-    results = torch.library.opcheck(getattr(ops, name), samples()[name])
+    results = torch.library.opcheck(operator(name), samples()[name])
     assert set(results.values()) == {"SUCCESS"}
 
 
@@ -195,9 +237,10 @@ def test_opcheck(name):
 def test_operands_that_do_not_fit_never_reach_memory(name):
     arguments = samples()[name]
     places = [i for i, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
-    for i in places[name == "fold_norm" :]:  # its x is read by torch alone
+    for i in places[name.startswith("fold_norm") :]:  # its x is read by torch alone
         right = arguments[i]
         shared_axis = -1 if right.ndim == 1 or (name, i) == ("attention_mix", 0) else 1
+        shared_axis = 0 if (name, i) == ("head_matrices", 0) else shared_axis
         for wrong in (torch.cat([right, right], shared_axis), right.half()):
             with pytest.raises(ValueError):
-                getattr(ops, name)(*arguments[:i], wrong, *arguments[i + 1 :])
+                operator(name)(*arguments[:i], wrong, *arguments[i + 1 :])

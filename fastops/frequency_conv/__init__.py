@@ -1,1 +1,1 @@
-"""A convolution in the Hartley domain, with a channel matrix for each frequency."""
+"""A convolution in the Hartley domain, with one channel matrix or one for each frequency."""
