@@ -11,6 +11,10 @@
 #include <sys/mman.h>
 #endif
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include "simd.h"
 
 namespace fastops {
@@ -105,6 +109,9 @@ class Scratch {
   explicit Scratch(Index count) : memory_(new float[count + LINE / sizeof(float)]) {
     data_ = memory_.get() + -reinterpret_cast<std::uintptr_t>(memory_.get()) % LINE / sizeof(float);
     prefer_huge_pages(data_, count * sizeof(float));
+#ifdef __SANITIZE_ADDRESS__  // or the room for aligning would hide an overrun
+    ASAN_POISON_MEMORY_REGION(data_ + count, LINE - (data_ - memory_.get()) * sizeof(float));
+#endif
   }
 
   static Scratch zeros(Index count) {

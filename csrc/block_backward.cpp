@@ -231,7 +231,8 @@ void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x,
   if (mean) grad.add_moments(in, *mean, *grad_mean, *grad_covariance);
   auto workspaces = per_thread<Workspace>(threads, in, grad);
   const PartSums sums = in.slice_sums(bool(weight));
-  Sheets u_sheets(in, threads, y ? Maybe{} : far, grad_far), g_sheets(in, threads, grad_spectrum, {});
+  Sheets u_sheets(in, threads, y ? Maybe{} : far, grad_far);
+  Sheets g_sheets(in, threads, grad_spectrum, {});
   const Array& incoming = grad_y ? *grad_y : x;
   for (Index first = 0; first < in.batch; first += Sheets::samples(in)) {
     const Index samples = std::min(Sheets::samples(in), in.batch - first);

@@ -34,7 +34,8 @@ struct Sizes {
 
   // Q, K and V are numbers 0, 1 and 2.
   Matrix projection(const Array& qkv, Index number, Index head) const {
-    return {qkv.floats() + (number * heads + head) * width * channels, width, channels, channels, 1};
+    float* start = qkv.floats() + (number * heads + head) * width * channels;
+    return {start, width, channels, channels, 1};
   }
   Matrix output(const Array& out, Index head) const {
     return {out.floats() + head * width, outputs, width, heads * width, 1};

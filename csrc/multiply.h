@@ -143,11 +143,12 @@ INLINE void multiply_tile(Index rows, Index i, Index j, Index depth, Scalars a, 
 }
 
 // The product for the VECTORS vectors of columns from j on. With PAIRS, each number of the factors
-// is two bfloat16, from neighbouring depths. A tile has at most MOST rows.
-template <int VECTORS, bool PAIRS = false, int MOST = tile_rows(VECTORS), class Finish, class Ahead>
+// is two bfloat16, from neighbouring depths.
+template <int VECTORS, bool PAIRS = false, class Finish, class Ahead>
 __attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, const Scalars& left,
                                               const Rows& right, const Finish& finisher,
                                               Ahead& lookahead) {
+  constexpr int MOST = tile_rows(VECTORS);
   const Scalars a{left.data, left.row, left.step};  // local copies stay in registers
   const Rows b{right.data, right.row};
   const Finish finish = finisher;

@@ -50,10 +50,12 @@ def _empty_missing(
             return spectrum.new_empty(d - 2, h - 2, w - 2, 2, channels, channels)
         case None, Tensor(), Tensor():
             return spectrum.new_empty(output.shape[1], *spectrum.shape[1 : 2 if shared else None])
-        case (Tensor(), None, Tensor() as other) | (Tensor(), Tensor() as other, None):
-            batch, second, *rest = other.shape
-            channels = second if fourier else weight.shape[1 if spectrum is None else 0]
-            return other.new_empty(batch, channels, *rest)
+        case (Tensor(), None, Tensor() as other) | (Tensor(), Tensor() as other, None) if fourier:
+            return other.new_empty(*other.shape)
+        case Tensor(), None, Tensor():
+            return output.new_empty(output.shape[0], weight.shape[1], *output.shape[2:])
+        case Tensor(), Tensor(), None:
+            return spectrum.new_empty(spectrum.shape[0], weight.shape[0], *spectrum.shape[2:])
     raise ValueError("the operator takes two of the weight, the spectrum and the output")
 
 
