@@ -82,6 +82,17 @@ struct Packed : Shape {
 using Indices = Packed<const std::int32_t>;
 using Doubles = Packed<double>;
 
+// Contiguous int32 or int64.
+struct AnyIndices : Packed<const void> {
+  bool is_wide = false;
+
+  template <class Use>
+  INLINE void typed(Index offset, Use use) const {
+    if (is_wide) use(static_cast<const std::int64_t*>(data) + offset);
+    else use(static_cast<const std::int32_t*>(data) + offset);
+  }
+};
+
 using Maybe = std::optional<Array>;
 using MaybeDoubles = std::optional<Doubles>;
 using Bases = std::array<Array, 3>;

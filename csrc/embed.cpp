@@ -187,7 +187,7 @@ void check(const PatchTables& t, const Array& weight, const Array& tokens) {
 
 }  // namespace
 
-void embed(int threads, Array x, Indices patches, std::optional<Indices> taps, Maybe tap_weights,
+void embed(int threads, Array x, AnyIndices patches, std::optional<Indices> taps, Maybe tap_weights,
            std::optional<Indices> choice, Array weight, Maybe bias, Array out) {
   const PatchTables t(x, patches, taps, tap_weights, choice);
   const Index dim = weight.size[0];
@@ -224,7 +224,7 @@ void embed(int threads, Array x, Indices patches, std::optional<Indices> taps, M
   });
 }
 
-void embed_backward(int threads, Array x, Indices patches, std::optional<Indices> taps,
+void embed_backward(int threads, Array x, AnyIndices patches, std::optional<Indices> taps,
                     Maybe tap_weights, std::optional<Indices> choice, Array weight, Array grad_out,
                     Maybe grad_x, Maybe grad_weight) {
   const PatchTables t(x, patches, taps, tap_weights, choice);

@@ -81,9 +81,9 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
 
 // Patches of x, (batch, channels, vertices), times `weight`. With `taps`, (tables, vertices, 3),
 // the patches index those, and `choice` holds each sample's table.
-void embed(int threads, Array x, Indices patches, std::optional<Indices> taps, Maybe tap_weights,
+void embed(int threads, Array x, AnyIndices patches, std::optional<Indices> taps, Maybe tap_weights,
            std::optional<Indices> choice, Array weight, Maybe bias, Array out);
-void embed_backward(int threads, Array x, Indices patches, std::optional<Indices> taps,
+void embed_backward(int threads, Array x, AnyIndices patches, std::optional<Indices> taps,
                     Maybe tap_weights, std::optional<Indices> choice, Array weight, Array grad_out,
                     Maybe grad_x, Maybe grad_weight);
 

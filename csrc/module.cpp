@@ -35,7 +35,8 @@ struct Names {
   Object float32{PyObject_GetAttrString(torch, "float32")},
       float64{PyObject_GetAttrString(torch, "float64")},
       bfloat16{PyObject_GetAttrString(torch, "bfloat16")},
-      int32{PyObject_GetAttrString(torch, "int32")};
+      int32{PyObject_GetAttrString(torch, "int32")},
+      int64{PyObject_GetAttrString(torch, "int64")};
 };
 
 const Names* names;  // made on import and never freed: Python may be gone by then
@@ -96,6 +97,14 @@ void parse(PyObject* object, Packed<Item>& to) {
   require(parse_tensor(object, array) == wanted && array.contiguous_from(0),
           "expected a contiguous array of another type");
   to = {array, static_cast<Item*>(array.data)};
+}
+
+void parse(PyObject* object, AnyIndices& to) {
+  Array array;
+  const Object type = parse_tensor(object, array);
+  to = {{array, array.data}, type == names->int64};
+  require((to.is_wide || type == names->int32) && array.contiguous_from(0),
+          "expected contiguous indices");
 }
 
 template <class Arrays>

@@ -10,7 +10,7 @@ typedef float Quad __attribute__((vector_size(16), aligned(4)));
 INLINE Quad& quad(float* at) { return *reinterpret_cast<Quad*>(at); }
 
 // The operator has checked every index. This keeps reads in bounds even if they change meanwhile.
-INLINE Index within(std::int32_t index, Index count) {
+INLINE Index within(std::int64_t index, Index count) {
   return std::min<Index>(std::uint32_t(index), count - 1);
 }
 
@@ -37,8 +37,9 @@ void separate(const float* __restrict from, float* __restrict to, Index count) {
 
 }  // namespace
 
-PatchTables::PatchTables(const Array& x, const Indices& patches, const std::optional<Indices>& taps,
-                         const Maybe& tap_weights, const std::optional<Indices>& choice)
+PatchTables::PatchTables(const Array& x, const AnyIndices& patches,
+                         const std::optional<Indices>& taps, const Maybe& tap_weights,
+                         const std::optional<Indices>& choice)
     : patches(patches), taps(taps), tap_weights(tap_weights), choice(choice), batch(x.size[0]),
       channels(x.size[1]), vertices(x.size[2]), count(patches.size[0]), size(patches.size[1]),
       features(size * channels), targets(taps ? taps->size[1] : vertices) {
@@ -91,14 +92,14 @@ INLINE void PatchGather::each_patch_vertex(Index first_patch, Index patches, Row
                                            Visit visit) const {
   const Index size = t_.size, channels = t_.channels, targets = t_.targets, stride = stride_;
   float* const surface = t_.taps ? resampled_ : source_;
-  for (Index p = 0; p < patches; ++p) {
-    const std::int32_t* patch = t_.patches.data + (first_patch + p) * size;
-    float* place = rows[p];
-    for (Index v = 0; v < size; ++v, place += channels) {
-      float* vertex = surface + within(patch[v], targets) * stride;
-      each_quad(stride, [=](Index c) INLINED { visit(quad(place + c), quad(vertex + c)); });
-    }
-  }
+  for (Index p = 0; p < patches; ++p)
+    t_.patches.typed((first_patch + p) * size, [=](auto* patch) INLINED {
+      float* place = rows[p];
+      for (Index v = 0; v < size; ++v, place += channels) {
+        float* vertex = surface + within(patch[v], targets) * stride;
+        each_quad(stride, [=](Index c) INLINED { visit(quad(place + c), quad(vertex + c)); });
+      }
+    });
 }
 
 void PatchGather::read(int threads, const Array& x, Index sample) {
@@ -131,6 +132,16 @@ void PatchGather::read(int threads, const Array& x, Index sample) {
 
 void PatchGather::gather(int threads, const Array& x, Index sample, Index first_patch,
                          Index patches, Rows to) {
+  if (t_.channels == 1 && !t_.taps)  // a copy would bring nothing together
+    return x.typed(sample * x.stride[0], [&](auto* values) {
+      parallel_for(threads, patches, [&](int, Index p) {
+        t_.patches.typed((first_patch + p) * t_.size, [&, row = to[p]](auto* patch) INLINED {
+          const Index size = t_.size, vertices = t_.vertices, step = x.stride[2];
+          for (Index v = 0; v < size; ++v)
+            row[v] = fastops::read(values + within(patch[v], vertices) * step);
+        });
+      });
+    });
   if (sample != sample_) read(threads, x, sample);
   parallel_for(threads, patches, [&](int, Index p) {
     each_patch_vertex(first_patch + p, 1, to.from(p),

@@ -10,13 +10,13 @@
 namespace fastops {
 
 struct PatchTables {
-  Indices patches;
+  AnyIndices patches;
   std::optional<Indices> taps;
   Maybe tap_weights;
   std::optional<Indices> choice;
   Index batch, channels, vertices, count, size, features, targets;  // `count` patches of `size`
 
-  PatchTables(const Array& x, const Indices& patches, const std::optional<Indices>& taps,
+  PatchTables(const Array& x, const AnyIndices& patches, const std::optional<Indices>& taps,
               const Maybe& tap_weights, const std::optional<Indices>& choice);
 };
 

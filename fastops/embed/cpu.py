@@ -10,7 +10,7 @@ from .checks import Gather
 
 def embed(x: Tensor, gather: Gather, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
     written = native.writable(out)
-    native.run("embed", native.readable(x), *_in_int32(gather), weight, bias, written)
+    native.run("embed", native.readable(x), *_narrowed(gather, x.shape[0]), weight, bias, written)
     native.write_back(written, out)
 
 
@@ -22,12 +22,14 @@ def embed_backward(
     grad_x: Tensor | None,
     grad_weight: Tensor | None,
 ) -> None:
-    inputs = native.readable(x), *_in_int32(gather), weight, native.readable(grad)
+    inputs = native.readable(x), *_narrowed(gather, x.shape[0]), weight, native.readable(grad)
     native.run("embed_backward", *inputs, grad_x, grad_weight)
 
 
-def _in_int32(gather: Gather) -> list[Tensor | None]:
-    return [
-        each if each is None or each.is_floating_point() else cast(each, torch.int32)
-        for each in gather
-    ]
+def _narrowed(gather: Gather, batch: int) -> list[Tensor | None]:
+    """Tables must be int32. For the patches, converting pays only over several samples."""
+    patches, taps, weights, choice = gather
+    patches = cast(patches, torch.int32) if batch > 2 else patches
+    if taps is None or choice is None:
+        return [patches, None, None, None]
+    return [patches, cast(taps, torch.int32), weights, cast(choice, torch.int32)]
