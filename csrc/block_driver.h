@@ -100,7 +100,7 @@ struct Slice {
   // For fetching a channel from voxel `first` on, one step a vector. The slice need not exist.
   Lookahead fetch(Index channel, Index first) const {
     const Index bytes = volume.item_bytes();
-    return {volume.data, (plane(channel) + first) * bytes, LANES * bytes, 1};
+    return {volume.data, (plane(channel) + first) * bytes, LANES * bytes};
   }
 };
 

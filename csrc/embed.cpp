@@ -108,7 +108,8 @@ PanelMatrix transposed_weight(int threads, const Array& weight, bool in_pairs) {
 // A run's share of the next sample, which this thread is likely to take.
 Lookahead next_sample(const Array& x, Index sample, Index run, const Runs& runs, Index steps) {
   const Index bytes = x.size[1] * x.size[2] * x.item_bytes() / runs.per_sample;
-  return {x.data, (sample + 1) * x.stride[0] * x.item_bytes() + run * bytes, bytes, steps};
+  return {x.data, (sample + 1) * x.stride[0] * x.item_bytes() + run * bytes,
+          ceil_div(bytes, std::max<Index>(steps, 1))};
 }
 
 // Threads take different samples or, where those are few, work on one together.

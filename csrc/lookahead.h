@@ -18,9 +18,10 @@ struct NoLookahead {
 class Lookahead {
  public:
   Lookahead() = default;
-  Lookahead(const void* base, Index offset, Index bytes, Index steps)
+  // `pace` is in bytes a step.
+  Lookahead(const void* base, Index offset, Index pace)
       : address_(reinterpret_cast<std::uintptr_t>(base) + offset),
-        pace_(std::min(CACHE_LINE, ceil_div(bytes, std::max<Index>(steps, 1)))) {}
+        pace_(std::min(CACHE_LINE, pace)) {}
 
   INLINE void step() {
     prefetch(reinterpret_cast<const void*>(address_));

@@ -58,13 +58,19 @@ INLINE void PlaneTransform::each_row(Planes planes, Index plane, Visit visit) {
   });
 }
 
-Lookahead PlaneTransform::fetch(Planes own, Planes upcoming, Index plane, Index steps) const {
-  const Planes planes = plane + lead_ < planes_ ? own : upcoming;
-  plane = (plane + lead_) % planes_;
-  const Array& volume = planes.volume;
+// A lone plane is fetched during both passes, and one of many during its own.
+Index PlaneTransform::pace(Planes planes, Index height_steps, Index width_steps) const {
+  const Index bytes = g_.height.size * items_ * planes.volume.item_bytes();
+  return ceil_div(bytes, height_steps + (planes_ > 1 ? 0 : width_steps));
+}
+
+INLINE Lookahead PlaneTransform::fetch(Planes own, Planes upcoming, Index plane, Index pace) const {
+  const bool is_own = (plane += lead_) < planes_;
+  const Array& volume = is_own ? own.volume : upcoming.volume;
   if (volume.stride[3] != items_) return {};
-  const Index start = planes.offset + plane * volume.stride[1], bytes = volume.item_bytes();
-  return {volume.data, start * bytes, g_.height.size * items_ * bytes, steps};
+  const Index start = is_own ? own.offset + plane * volume.stride[1]
+                             : upcoming.offset + (plane - planes_) * volume.stride[1];
+  return {volume.data, start * volume.item_bytes(), pace};
 }
 
 // visit(a voxel's channels among the height waves, the same among the width's samples)
@@ -78,9 +84,9 @@ INLINE void PlaneTransform::each_interleaved_run(Visit visit) {
 }
 
 void PlaneTransform::analyse(Planes from, float* sheet, Planes upcoming) {
-  const Index waves = g_.height.waves, items = items_, sheet_row = g_.sheet_row;
-  const Index steps =
-      g_.height.analysis_steps(columns_) + (planes_ > 1 ? 0 : g_.width.analysis_steps(sheet_row));
+  const Index items = items_, sheet_row = g_.sheet_row, rows_of_waves = planes_ * g_.height.waves;
+  const Index bytes_a_step =
+      pace(upcoming, g_.height.analysis_steps(columns_), g_.width.analysis_steps(sheet_row));
   Lookahead ahead;
   for (Index i = 0; i < planes_; ++i) {
     const Rows plane = rows(from, i);
@@ -88,29 +94,29 @@ void PlaneTransform::analyse(Planes from, float* sheet, Planes upcoming) {
       each_row(from, i, [items](auto* row, Index step, float* staged) INLINED {
         copy_run(row, step, staged, 1, items);
       });
-    ahead = fetch(from, upcoming, i, steps);
-    g_.height.analyse(plane, {by_height_ + i * waves * row_, row_}, columns_, folded_, ahead);
+    ahead = fetch(from, upcoming, i, bytes_a_step);
+    g_.height.analyse(plane, waves(i), columns_, folded_, ahead);
   }
   if (planes_ > 1) ahead = {};
   if (g_.interleaved)
     each_interleaved_run([](float* a, float* b, Index count) { copy_run(a, 1, b, 1, count); });
-  else transpose(by_height_, row_, by_width_, sheet_row, planes_ * waves, g_.width.size);
+  else transpose(by_height_, row_, by_width_, sheet_row, rows_of_waves, g_.width.size);
   g_.width.analyse({by_width_, sheet_row}, {sheet, sheet_row}, sheet_row, folded_, ahead);
 }
 
 void PlaneTransform::synthesise(float* sheet, Planes to, Planes upcoming) {
-  const Index waves = g_.height.waves, items = items_, sheet_row = g_.sheet_row;
-  const Index steps =
-      g_.height.synthesis_steps(columns_) + (planes_ > 1 ? 0 : g_.width.synthesis_steps(sheet_row));
-  Lookahead ahead = planes_ > 1 ? Lookahead{} : fetch(to, upcoming, 0, steps);
+  const Index items = items_, sheet_row = g_.sheet_row, rows_of_waves = planes_ * g_.height.waves;
+  const Index bytes_a_step =
+      pace(upcoming, g_.height.synthesis_steps(columns_), g_.width.synthesis_steps(sheet_row));
+  Lookahead ahead = planes_ > 1 ? Lookahead{} : fetch(to, upcoming, 0, bytes_a_step);
   g_.width.synthesise({sheet, sheet_row}, {by_width_, sheet_row}, sheet_row, ahead);
   if (g_.interleaved)
     each_interleaved_run([](float* a, float* b, Index count) { copy_run(b, 1, a, 1, count); });
-  else transpose(by_width_, sheet_row, by_height_, row_, g_.width.size, planes_ * waves);
+  else transpose(by_width_, sheet_row, by_height_, row_, g_.width.size, rows_of_waves);
   for (Index i = 0; i < planes_; ++i) {
     const Rows plane = rows(to, i);
-    if (planes_ > 1) ahead = fetch(to, upcoming, i, steps);
-    g_.height.synthesise({by_height_ + i * waves * row_, row_}, plane, columns_, ahead);
+    if (planes_ > 1) ahead = fetch(to, upcoming, i, bytes_a_step);
+    g_.height.synthesise(waves(i), plane, columns_, ahead);
     if (plane.data == staged_)
       each_row(to, i, [items](auto* row, Index step, float* staged) INLINED {
         copy_run(staged, 1, row, step, items);

@@ -3,7 +3,7 @@
 //   volume  <-- PlaneTransform -->  sheets  <-- DepthTransform -->  spectrum
 //
 // Neighbouring channels travel as a bundle, so that small planes still fill whole vectors. A sheet
-// holds a bundle's amplitudes at one depth, as (width waves, channels and height waves).
+// holds a bundle's amplitudes at one depth, as (width waves, height waves and channels).
 #pragma once
 
 #include "axis.h"
@@ -25,11 +25,6 @@ struct Geometry {
   Geometry(const Bases& bases, const Array& volume, bool interleaved, Index least_bundles = 1);
 
   void check_spectrum(const Spectrum& spectrum, const Array& volume) const;
-
-  // Where a sheet's row has a channel's height wave.
-  Index column(Index channel, Index wave) const {
-    return interleaved ? wave * bundle + channel : channel * height.waves + wave;
-  }
 };
 
 // A bundle's planes at one depth of a volume, which may have any strides and element type.
@@ -51,7 +46,9 @@ class PlaneTransform {
   template <class Visit>
   void each_row(Planes, Index plane, Visit);
   Rows rows(Planes, Index plane) const;
-  Lookahead fetch(Planes own, Planes upcoming, Index plane, Index steps) const;
+  Rows waves(Index plane) const { return {by_height_ + plane * row_, planes_ * row_}; }
+  Index pace(Planes, Index height_steps, Index width_steps) const;
+  Lookahead fetch(Planes own, Planes upcoming, Index plane, Index pace) const;
   template <class Visit>
   void each_interleaved_run(Visit);
 
@@ -61,8 +58,8 @@ class PlaneTransform {
   Scratch folded_, by_height_, by_width_, staged_;
 };
 
-// Joins the sheets of whole bundles into spectra, or splits spectra into sheets. Bundles are
-// numbered through the batch, and `sheets` holds `count` of them from `first` on.
+// Joins the sheets of whole bundles into spectra, or splits spectra into sheets: one object serves
+// one direction. Bundles are numbered through the batch; `sheets` holds `count` from `first` on.
 class DepthTransform {
  public:
   DepthTransform(const Geometry&, const Spectrum& spectrum, Index most_bundles, int threads);
@@ -73,8 +70,11 @@ class DepthTransform {
  private:
   struct Workspace {
     Scratch folded;
-    // For one depth frequency d, a row of cas(d + w) and one of cas(-d + w) for each w in -k .. k.
+    // For +d and for -d, a row for each width frequency w, in the spectrum's order, and a spare
+    // one. With x = +-d + w, it has cas(x) under the height's cosines and cas(-x) under its sines.
     Scratch cas;
+    Index cas_size;
+    Scratch by_width;  // one of the two, transposed
     explicit Workspace(const Geometry&);
   };
 
@@ -83,16 +83,20 @@ class DepthTransform {
   template <class Visit>
   void each_depth_frequency(Index first, Index count, Visit);
   template <class Visit>
-  void each_quadruple(float* amplitudes, float* cas, Index f, Visit) const;
+  void each_quadruple(float* amplitudes, const Workspace&, Index f, Visit) const;
   template <class Visit>
-  void each_height_pair(float* values, float* cas, Index f, Visit) const;
+  void each_height_pair(float* plane, float* cas, Visit) const;
+  bool has_sign(Index f, int sign) const { return sign ? f > 0 : f < g_.depth.modes; }
+  float* plane(float* values, Index f, int sign) const;
 
   const Geometry& g_;
   Spectrum spectrum_;
   int threads_;
+  bool along_width_;    // whether vectors run along the spectrum's rows
+  Scratch signs_;       // for each column of a sheet: 1 under a cosine, -1 under a sine
   Scratch amplitudes_;  // (bundles, depth waves, sheet)
   std::vector<Workspace> workspaces_;
-  std::array<std::vector<Index>, 3> places_;  // in the spectrum, of the frequencies -k .. k-1
+  std::array<std::vector<Index>, 3> places_;  // in the spectrum, of each axis's frequencies
 };
 
 }  // namespace fastops
