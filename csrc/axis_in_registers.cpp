@@ -32,34 +32,51 @@ struct Mirrors {
   }
 };
 
+// The vector of columns from j on, and with two VECTORS that from j + second on.
+template <int MODES, int PARTS, int VECTORS>
+INLINE void analyse_vectors(const Pass& pass, Index j, Index second, Lookahead& ahead) {
+  constexpr int WAVES = 2 * MODES + 1;
+  Vec sums[WAVES][VECTORS];
+  UNROLL for (int w = 0; w < WAVES; ++w)
+    UNROLL for (int v = 0; v < VECTORS; ++v) sums[w][v] = Vec{};
+  Mirrors at(pass, j);
+  const float* values = pass.table;
+  for (Index n = pass.folded; n > 0; --n, values += WAVES, at.next()) {
+    ahead.steps<VECTORS * lines(PARTS)>();
+    Vec folded[2][2][VECTORS];  // for cosines and for sines, of even and of odd frequency
+    UNROLL for (int v = 0; v < VECTORS; ++v) {
+      const auto get = [&](float* row) INLINED { return in_register(load(row + v * second)); };
+      const Vec a = get(at.up), b = get(at.down), near[] = {a + b, a - b};
+      const Vec c = PARTS == 4 ? get(at.far_up) : a, d = PARTS == 4 ? get(at.far_down) : b;
+      const Vec far[] = {c + d, c - d};
+      UNROLL for (int sine = 0; sine < 2; ++sine) {
+        folded[sine][0][v] = PARTS == 4 ? near[sine] + far[sine] : near[sine];
+        folded[sine][1][v] = PARTS == 4 ? near[sine] - far[sine] : near[sine];
+      }
+    }
+    UNROLL for (int w = 0; w < WAVES; ++w) {
+      const int sine = w > MODES, odd = (w - sine * MODES) % 2;
+      UNROLL for (int v = 0; v < VECTORS; ++v)
+        sums[w][v] = fma(splat(values[w]), folded[sine][odd][v], sums[w][v]);
+    }
+  }
+  float* to = pass.amplitudes.data + j;
+  UNROLL for (int w = 0; w < WAVES; ++w, to = opaque(to + pass.amplitudes.row))
+    UNROLL for (int v = 0; v < VECTORS; ++v) store(to + v * second, sums[w][v]);
+}
+
+// Loads set the pace, so where registers allow it two vectors share each number of the table.
 template <int MODES, int PARTS>
 void analyse_columns(const Pass& given, Lookahead& lookahead) {
-  constexpr int WAVES = 2 * MODES + 1;
   const Pass pass = given;  // local copies stay in registers
   Lookahead ahead = lookahead;
-  for (Index first = 0; first < pass.columns; first += LANES) {
-    const Index j = std::min(first, pass.columns - LANES);
-    Vec sums[WAVES];
-    UNROLL for (int w = 0; w < WAVES; ++w) sums[w] = Vec{};
-    Mirrors at(pass, j);
-    const float* values = pass.table;
-    for (Index n = pass.folded; n > 0; --n, values += WAVES, at.next()) {
-      ahead.steps<lines(PARTS)>();
-      // Adds the waves from `first` on, whose frequency is their number less `base`.
-      const auto add = [&](int first, int base, Vec near, Vec far) INLINED {
-        const Vec even = PARTS == 4 ? near + far : near, odd = PARTS == 4 ? near - far : near;
-        UNROLL for (int w = first; w <= base + MODES; ++w)
-          sums[w] = fma(splat(values[w]), (w - base) % 2 ? odd : even, sums[w]);
-      };
-      const Vec a = load(at.up), b = load(at.down);
-      const Vec c = PARTS == 4 ? load(at.far_up) : a, d = PARTS == 4 ? load(at.far_down) : b;
-      add(0, 0, a + b, c + d);
-      add(MODES + 1, MODES, a - b, c - d);
-    }
-    float* to = pass.amplitudes.data + j;
-    UNROLL for (int w = 0; w < WAVES; ++w, to = opaque(to + pass.amplitudes.row))
-      store(to, sums[w]);
-  }
+  const Index last = pass.columns - LANES;
+  Index j = 0;
+  if constexpr (2 * (2 * MODES + 1) + 6 <= REGISTERS)
+    for (; j < last; j += 2 * LANES)
+      analyse_vectors<MODES, PARTS, 2>(pass, j, std::min<Index>(LANES, last - j), ahead);
+  for (; j < pass.columns; j += LANES)
+    analyse_vectors<MODES, PARTS, 1>(pass, std::min(j, last), 0, ahead);
   lookahead = ahead;
 }
 

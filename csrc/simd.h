@@ -302,10 +302,40 @@ INLINE void transpose_square(const float* from, Index from_row, float* to, Index
 }
 #endif
 
+#ifdef __AVX512F__
+// The same on two squares, one below the other.
+INLINE void transpose_squares(const float* from, Index from_row, float* to, Index to_row) {
+  __m512 r[8], t[8];
+  UNROLL for (int i = 0; i < 8; ++i) {
+    const float* row = from + (i + (i & 4)) * from_row;
+    r[i] = _mm512_insertf32x8(_mm512_castps256_ps512(_mm256_loadu_ps(row)),
+                              _mm256_loadu_ps(row + 4 * from_row), 1);
+  }
+  UNROLL for (int i = 0; i < 8; i += 4) {
+    const __m512 a = _mm512_maskz_unpacklo_ps(0xFFFF, r[i], r[i + 1]),
+                 b = _mm512_maskz_unpackhi_ps(0xFFFF, r[i], r[i + 1]),
+                 c = _mm512_maskz_unpacklo_ps(0xFFFF, r[i + 2], r[i + 3]),
+                 d = _mm512_maskz_unpackhi_ps(0xFFFF, r[i + 2], r[i + 3]);
+    t[i] = _mm512_shuffle_ps(a, c, 0x44), t[i + 1] = _mm512_shuffle_ps(a, c, 0xEE);
+    t[i + 2] = _mm512_shuffle_ps(b, d, 0x44), t[i + 3] = _mm512_shuffle_ps(b, d, 0xEE);
+  }
+  UNROLL for (int j = 0; j < 4; ++j) {
+    store(to + j * to_row, _mm512_maskz_shuffle_f32x4(0xFFFF, t[j], t[j + 4], 0x88));
+    store(to + (j + 4) * to_row, _mm512_maskz_shuffle_f32x4(0xFFFF, t[j], t[j + 4], 0xDD));
+  }
+}
+#endif
+
 // Transposes whole squares: both buffers must be padded to them.
 inline void transpose(const float* from, Index from_row, float* to, Index to_row, Index rows,
                       Index columns) {
-  for (Index i = 0; i < rows; i += SQUARE)
+  Index i = 0;
+#ifdef __AVX512F__
+  for (; i + SQUARE < rows; i += 2 * SQUARE)
+    for (Index j = 0; j < columns; j += SQUARE)
+      transpose_squares(from + i * from_row + j, from_row, to + j * to_row + i, to_row);
+#endif
+  for (; i < rows; i += SQUARE)
     for (Index j = 0; j < columns; j += SQUARE)
       transpose_square(from + i * from_row + j, from_row, to + j * to_row + i, to_row);
 }
