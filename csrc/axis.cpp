@@ -20,17 +20,17 @@ Axis::Axis(const Array& basis)
     folded_ = size / 4 + 1;
     part_ = {{{0, 2, even + 1}, {1, 2, odd}, {modes + 2, 2, even}, {modes + 1, 2, odd}}};
   }
-  if (fits_in_registers()) fill_table();
+  if (modes <= MOST_MODES_IN_REGISTERS) table_.emplace(basis_, size, modes, folded_);
 }
 
 Index Axis::analysis_steps(Index columns) const {
-  if (fits_in_registers()) return steps_in_registers(columns);
+  if (table_) return table_->steps(columns);
   return ceil_div(columns, PANEL) * folded_ *
          (FOLD_STEPS + ceil_div(waves, tile_rows(TILE_VECTORS)));
 }
 
 Index Axis::synthesis_steps(Index columns) const {
-  if (fits_in_registers()) return steps_in_registers(columns);
+  if (table_) return table_->steps(columns);
   return ceil_div(folded_, SYNTHESIS_ROWS) * ceil_div(columns, 2 * LANES) * modes * WAVE_STEPS;
 }
 
@@ -54,9 +54,8 @@ INLINE void each_in_panel(Index columns_left, Visit visit) {
 }  // namespace
 
 // A panel at a time, so that the folded rows stay in the first cache.
-void Axis::analyse(Rows samples, Rows amplitudes, Index columns, float* scratch,
-                   Lookahead& ahead) const {
-  if (fits_in_registers()) return analyse_in_registers(samples, amplitudes, columns, ahead);
+void Axis::analyse_panels(Rows samples, Rows amplitudes, Index columns, float* scratch,
+                          Lookahead& ahead) const {
   float* zeros = scratch + folded_ * parts_ * PANEL;
   UNROLL for (int i = 0; i < PANEL; i += LANES) store(zeros + i, Vec{});
   each_panel(columns, [&](Index j, auto vectors) {
@@ -217,9 +216,8 @@ void Axis::synthesise_parts(Rows amplitudes, Rows samples, Index columns, Lookah
     synthesise_rows<PARTS, SYNTHESIS_ROWS>(n, amplitudes, samples, columns, ahead);
 }
 
-void Axis::synthesise(Rows amplitudes, Rows samples, Index columns, Lookahead& ahead) const {
-  if (fits_in_registers()) synthesise_in_registers(amplitudes, samples, columns, ahead);
-  else if (parts_ == 2) synthesise_parts<2>(amplitudes, samples, columns, ahead);
+void Axis::synthesise_tiles(Rows amplitudes, Rows samples, Index columns, Lookahead& ahead) const {
+  if (parts_ == 2) synthesise_parts<2>(amplitudes, samples, columns, ahead);
   else synthesise_parts<4>(amplitudes, samples, columns, ahead);
 }
 

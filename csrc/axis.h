@@ -15,6 +15,19 @@ namespace fastops {
 
 constexpr int MOST_MODES_IN_REGISTERS = (REGISTERS - 4) / 2;
 
+// An axis whose waves fit in registers, with the kernels for their number.
+struct WaveTable {
+  using Kernel = void (*)(const WaveTable&, Rows from, Rows to, Index columns, Lookahead&);
+
+  Index size, folded;
+  // (folded rows, waves). Analysis reads a row that mirrors onto itself twice, so it halves those.
+  std::vector<float> values, halved;
+  Kernel analyse, synthesise;
+
+  WaveTable(const float* basis, Index size, Index modes, Index folded);
+  Index steps(Index columns) const;
+};
+
 class Axis {
  public:
   Index size, modes, waves;  // waves = 2 * modes + 1
@@ -22,14 +35,21 @@ class Axis {
   explicit Axis(const Array& basis);
 
   // Floats of scratch that `analyse` needs.
-  Index scratch_size() const { return fits_in_registers() ? 0 : (parts_ * folded_ + 1) * PANEL; }
+  Index scratch_size() const { return table_ ? 0 : (parts_ * folded_ + 1) * PANEL; }
   Index analysis_steps(Index columns) const;
   Index synthesis_steps(Index columns) const;
 
   // (size, columns) to (waves, columns), for columns >= LANES. Rows of samples are touched only
   // up to `columns`; rows of amplitudes are padded to whole vectors.
-  void analyse(Rows samples, Rows amplitudes, Index columns, float* scratch, Lookahead&) const;
-  void synthesise(Rows amplitudes, Rows samples, Index columns, Lookahead&) const;
+  void analyse(Rows samples, Rows amplitudes, Index columns, float* scratch,
+               Lookahead& ahead) const {
+    if (table_) table_->analyse(*table_, samples, amplitudes, columns, ahead);
+    else analyse_panels(samples, amplitudes, columns, scratch, ahead);
+  }
+  void synthesise(Rows amplitudes, Rows samples, Index columns, Lookahead& ahead) const {
+    if (table_) table_->synthesise(*table_, amplitudes, samples, columns, ahead);
+    else synthesise_tiles(amplitudes, samples, columns, ahead);
+  }
 
  private:
   // The waves that share one symmetry: rows first, first + step, ... of the basis.
@@ -45,14 +65,12 @@ class Axis {
   template <int PARTS>
   void synthesise_parts(Rows amplitudes, Rows samples, Index columns, Lookahead&) const;
 
-  bool fits_in_registers() const { return modes <= MOST_MODES_IN_REGISTERS; }
-  void fill_table();
-  Index steps_in_registers(Index columns) const;
-  void analyse_in_registers(Rows samples, Rows amplitudes, Index columns, Lookahead&) const;
-  void synthesise_in_registers(Rows amplitudes, Rows samples, Index columns, Lookahead&) const;
+  void analyse_panels(Rows samples, Rows amplitudes, Index columns, float* scratch,
+                      Lookahead&) const;
+  void synthesise_tiles(Rows amplitudes, Rows samples, Index columns, Lookahead&) const;
 
   const float* basis_;
-  std::vector<float> table_;  // (folded rows, waves), for analysis and then for synthesis
+  std::optional<WaveTable> table_;
   Index parts_, folded_;
   std::array<Part, 4> part_;
 };

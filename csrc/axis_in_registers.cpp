@@ -67,12 +67,13 @@ INLINE void analyse_vectors(const Pass& pass, Index j, Index second, Lookahead& 
 
 // Loads set the pace, so where registers allow it two vectors share each number of the table.
 template <int MODES, int PARTS>
-void analyse_columns(const Pass& given, Lookahead& lookahead) {
-  const Pass pass = given;  // local copies stay in registers
-  Lookahead ahead = lookahead;
+void analyse_columns(const WaveTable& table, Rows samples, Rows amplitudes, Index columns,
+                     Lookahead& lookahead) {
+  const Pass pass{table.halved.data(), table.size, table.folded, columns, samples, amplitudes};
+  Lookahead ahead = lookahead;  // local copies stay in registers
   const Index last = pass.columns - LANES;
   Index j = 0;
-  if constexpr (2 * (2 * MODES + 1) + 6 <= REGISTERS)
+  if constexpr (2 * (2 * MODES + 1) + 9 <= REGISTERS)
     for (; j < last; j += 2 * LANES)
       analyse_vectors<MODES, PARTS, 2>(pass, j, std::min<Index>(LANES, last - j), ahead);
   for (; j < pass.columns; j += LANES)
@@ -82,9 +83,10 @@ void analyse_columns(const Pass& given, Lookahead& lookahead) {
 
 // A row that mirrors onto itself is written twice.
 template <int MODES, int PARTS>
-void synthesise_columns(const Pass& given, Lookahead& lookahead) {
+void synthesise_columns(const WaveTable& table, Rows amplitudes, Rows samples, Index columns,
+                        Lookahead& lookahead) {
   constexpr int WAVES = 2 * MODES + 1;
-  const Pass pass = given;
+  const Pass pass{table.values.data(), table.size, table.folded, columns, samples, amplitudes};
   Lookahead ahead = lookahead;
   for (Index first = 0; first < pass.columns; first += LANES) {
     const Index j = std::min(first, pass.columns - LANES);
@@ -113,7 +115,7 @@ void synthesise_columns(const Pass& given, Lookahead& lookahead) {
 }
 
 struct Kernels {
-  void (*analyse)(const Pass&, Lookahead&), (*synthesise)(const Pass&, Lookahead&);
+  WaveTable::Kernel analyse, synthesise;
 };
 
 // By modes - 1, and by whether the size is odd.
@@ -128,33 +130,19 @@ constexpr auto KERNELS = all_kernels(std::make_integer_sequence<int, MOST_MODES_
 
 }  // namespace
 
-// Analysis reads a row that mirrors onto itself twice, so there its waves count half.
-void Axis::fill_table() {
-  table_.resize(2 * folded_ * waves);
-  for (Index n = 0; n < folded_; ++n) {
-    const float share = n == 0 || 4 * n == size ? 0.5f : 1.f;
-    for (Index w = 0; w < waves; ++w) {
-      table_[n * waves + w] = share * basis_[w * size + n];
-      table_[(folded_ + n) * waves + w] = basis_[w * size + n];
+WaveTable::WaveTable(const float* basis, Index size, Index modes, Index folded)
+    : size(size), folded(folded), values(folded * (2 * modes + 1)), halved(values.size()),
+      analyse(KERNELS[modes - 1][size % 2].analyse),
+      synthesise(KERNELS[modes - 1][size % 2].synthesise) {
+  for (Index n = 0, at = 0; n < folded; ++n)
+    for (Index w = 0; w <= 2 * modes; ++w, ++at) {
+      values[at] = basis[w * size + n];
+      halved[at] = n == 0 || 4 * n == size ? values[at] / 2 : values[at];
     }
-  }
 }
 
-Index Axis::steps_in_registers(Index columns) const {
-  return ceil_div(columns, LANES) * folded_ * lines(parts_);
-}
-
-void Axis::analyse_in_registers(Rows samples, Rows amplitudes, Index columns,
-                                Lookahead& ahead) const {
-  KERNELS[modes - 1][size % 2].analyse({table_.data(), size, folded_, columns, samples, amplitudes},
-                                       ahead);
-}
-
-void Axis::synthesise_in_registers(Rows amplitudes, Rows samples, Index columns,
-                                   Lookahead& ahead) const {
-  const float* table = table_.data() + folded_ * waves;
-  KERNELS[modes - 1][size % 2].synthesise({table, size, folded_, columns, samples, amplitudes},
-                                          ahead);
+Index WaveTable::steps(Index columns) const {
+  return ceil_div(columns, LANES) * folded * lines(size % 2 ? 2 : 4);
 }
 
 }  // namespace fastops
