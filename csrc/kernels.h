@@ -42,6 +42,9 @@ void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x,
                     MaybeDoubles grad_mean, MaybeDoubles grad_covariance, Array grad_x,
                     Maybe grad_weight, Maybe grad_bias, Maybe grad_far);
 
+// Each channel's mean over the voxels at multiples of the three steps.
+void sampled_mean(int threads, Index d_step, Index h_step, Index w_step, Array x, Array mean);
+
 // The folding of fastops/fold_norm/reference.py. Returns whether terms `most_cancellation` times as
 // large as a sample's variance within channels went into it. `known` replaces that variance.
 bool fold_norm(int threads, double eps, double most_cancellation, Doubles mean, Doubles covariance,

@@ -187,6 +187,7 @@ PyMethodDef methods[] = {
     KERNEL(head_matrices_backward),
     KERNEL(block),
     KERNEL(block_backward),
+    KERNEL(sampled_mean),
     KERNEL(fold_norm),
     KERNEL(fold_norm_backward),
     KERNEL(frequency_conv),

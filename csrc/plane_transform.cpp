@@ -5,6 +5,7 @@ namespace {
 
 constexpr Index BUNDLE_FLOATS = 4096;  // of height waves: they stay in the first cache
 constexpr Index BUNDLE_COLUMNS = 128;  // with more, the last vector's waste no longer counts
+constexpr Index PAGE_BYTES = 4096;
 
 Index bundle_size(Index channels, Index least_bundles, Index waves, Index width) {
   Index most = std::min(BUNDLE_FLOATS / padded(width), BUNDLE_COLUMNS) / waves;
@@ -70,7 +71,16 @@ INLINE Lookahead PlaneTransform::fetch(Planes own, Planes upcoming, Index plane,
   if (volume.stride[3] != items_) return {};
   const Index start = is_own ? own.offset + plane * volume.stride[1]
                              : upcoming.offset + (plane - planes_) * volume.stride[1];
-  return {volume.data, start * volume.item_bytes(), pace};
+  const Index item = volume.item_bytes();
+  // Finding a page takes longer than fetching a line, so those of the next depth are found now.
+  for (Index i = 0; i < g_.height.size * items_ * item; i += PAGE_BYTES)
+    prefetch(volume.data, (start + volume.stride[2]) * item + i);
+  return {volume.data, start * item, pace};
+}
+
+Lookahead PlaneTransform::fetch_next(const float* sheet, Index steps) const {
+  const Index bytes = g_.sheet_size * sizeof(float);
+  return {sheet, bytes, ceil_div(bytes, steps)};
 }
 
 // visit(a voxel's channels among the height waves, the same among the width's samples)
@@ -85,8 +95,8 @@ INLINE void PlaneTransform::each_interleaved_run(Visit visit) {
 
 void PlaneTransform::analyse(Planes from, float* sheet, Planes upcoming) {
   const Index items = items_, sheet_row = g_.sheet_row, rows_of_waves = planes_ * g_.height.waves;
-  const Index bytes_a_step =
-      pace(upcoming, g_.height.analysis_steps(columns_), g_.width.analysis_steps(sheet_row));
+  const Index width_steps = g_.width.analysis_steps(sheet_row);
+  const Index bytes_a_step = pace(upcoming, g_.height.analysis_steps(columns_), width_steps);
   Lookahead ahead;
   for (Index i = 0; i < planes_; ++i) {
     const Rows plane = rows(from, i);
@@ -97,7 +107,7 @@ void PlaneTransform::analyse(Planes from, float* sheet, Planes upcoming) {
     ahead = fetch(from, upcoming, i, bytes_a_step);
     g_.height.analyse(plane, waves(i), columns_, folded_, ahead);
   }
-  if (planes_ > 1) ahead = {};
+  if (planes_ > 1) ahead = fetch_next(sheet, width_steps);
   if (g_.interleaved)
     each_interleaved_run([](float* a, float* b, Index count) { copy_run(a, 1, b, 1, count); });
   else transpose(by_height_, row_, by_width_, sheet_row, rows_of_waves, g_.width.size);
@@ -106,9 +116,10 @@ void PlaneTransform::analyse(Planes from, float* sheet, Planes upcoming) {
 
 void PlaneTransform::synthesise(float* sheet, Planes to, Planes upcoming) {
   const Index items = items_, sheet_row = g_.sheet_row, rows_of_waves = planes_ * g_.height.waves;
-  const Index bytes_a_step =
-      pace(upcoming, g_.height.synthesis_steps(columns_), g_.width.synthesis_steps(sheet_row));
-  Lookahead ahead = planes_ > 1 ? Lookahead{} : fetch(to, upcoming, 0, bytes_a_step);
+  const Index width_steps = g_.width.synthesis_steps(sheet_row);
+  const Index bytes_a_step = pace(upcoming, g_.height.synthesis_steps(columns_), width_steps);
+  Lookahead ahead =
+      planes_ > 1 ? fetch_next(sheet, width_steps) : fetch(to, upcoming, 0, bytes_a_step);
   g_.width.synthesise({sheet, sheet_row}, {by_width_, sheet_row}, sheet_row, ahead);
   if (g_.interleaved)
     each_interleaved_run([](float* a, float* b, Index count) { copy_run(b, 1, a, 1, count); });

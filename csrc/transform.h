@@ -49,6 +49,7 @@ class PlaneTransform {
   Rows waves(Index plane) const { return {by_height_ + plane * row_, planes_ * row_}; }
   Index pace(Planes, Index height_steps, Index width_steps) const;
   Lookahead fetch(Planes own, Planes upcoming, Index plane, Index pace) const;
+  Lookahead fetch_next(const float* sheet, Index steps) const;
   template <class Visit>
   void each_interleaved_run(Visit);
 

@@ -10,6 +10,10 @@ from ..shapes import contiguous
 from ..summary import Affine
 
 
+def sampled_mean(x: Tensor, steps: Sequence[int], mean: Tensor) -> None:
+    native.run("sampled_mean", *steps, native.readable(x), mean)
+
+
 def step(
     x: Tensor,
     affine: Affine,

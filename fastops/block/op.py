@@ -21,13 +21,14 @@ from ..recycling import new_map
 from ..registration import register
 from ..shapes import contiguous, new_gradients, with_whole_planes
 from ..summary import Affine, Summarised
+from . import cpu
 
 Modes = Sequence[int] | None
 
 
 def summarise(x: Tensor, modes: Modes, group: layout.Group, backend: str) -> Summarised:
     # Products are summed about a rough mean, so that a large one does not swamp the variance.
-    affine = Affine(_roughly_mean(x.detach()), None, None, None)
+    affine = Affine(_roughly_mean(x.detach(), backend), None, None, None)
     outputs = _step(x, *affine, True, True, modes, group, x.dtype, backend)
     _, spectrum, mean, covariance, *passed_on = outputs
     return Summarised(
@@ -236,14 +237,17 @@ def _block_step_backward(
     return grads
 
 
-def _empty_mean(x: Tensor) -> Tensor:
-    return x.new_empty(x.shape[:2], dtype=torch.float32)
+def _empty_mean(x: Tensor, backend: str = "reference") -> Tensor:
+    return x.new_empty(x.shape[0], x.shape[1], dtype=torch.float32)
 
 
-def _rough_mean(x: Tensor) -> Tensor:
+def _rough_mean(x: Tensor, backend: str = "reference") -> Tensor:
     """An operator, since tracing these steps would tie a graph to a range of sizes."""
     d, h, w = (max(size // 8 + 1, 8) for size in x.shape[2:])
-    return x[:, :, ::d, ::h, ::w].mean((2, 3, 4), dtype=torch.float32).contiguous()
+    if backend != "cpu" or not x.numel():
+        return x[:, :, ::d, ::h, ::w].mean((2, 3, 4), dtype=torch.float32).contiguous()
+    cpu.sampled_mean(x, (d, h, w), mean := _empty_mean(x))
+    return mean
 
 
 _roughly_mean = register(_rough_mean, _empty_mean, batching=as_one_batch)
