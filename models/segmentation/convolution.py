@@ -37,7 +37,7 @@ def _in_float32(convolve: Convolve, x: Tensor, weight: Tensor, bias: Tensor | No
         )
 
 
-def _gains_from_onednn(x: Tensor, least_voxels: int) -> bool:
+def _is_slow_in_torch(x: Tensor, least_voxels: int) -> bool:
     return (
         is_eager()
         and torch.backends.mkldnn.is_available()
@@ -49,10 +49,16 @@ def _gains_from_onednn(x: Tensor, least_voxels: int) -> bool:
     )
 
 
+def _pointwise(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return F.linear(x.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
+
+
 class Conv3d(nn.Conv3d):
     def forward(self, x: Tensor) -> Tensor:
-        if self.groups == 1 and self.kernel_size[0] > 1 and _gains_from_onednn(x, LEAST_VOXELS):
-            return _in_float32(self._in_onednn, x, self.weight, self.bias)
+        if self.groups == 1 and _is_slow_in_torch(x, LEAST_VOXELS):
+            is_pointwise = self.kernel_size == self.stride == (1, 1, 1) and not any(self.padding)
+            convolve = _pointwise if is_pointwise else self._in_onednn
+            return _in_float32(convolve, x, self.weight, self.bias)
         if _trains_in_bfloat16(x):
             return _in_float32(self._conv_forward, x, self.weight, self.bias)
         return super().forward(x)
@@ -81,7 +87,7 @@ class Doubling3d(nn.ConvTranspose3d):
         def in_onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
             return channels_last(convolve(x.to_mkldnn(), weight, bias).to_dense())
 
-        if _gains_from_onednn(x, LEAST_VOXELS_DOUBLED):
+        if _is_slow_in_torch(x, LEAST_VOXELS_DOUBLED):
             return _in_float32(in_onednn, x, self.weight, self.bias)
         if _trains_in_bfloat16(x):
             return _in_float32(convolve, x, self.weight, self.bias)
