@@ -36,6 +36,10 @@ struct Gradients {
   Array x;
   std::vector<float> pull, push;  // empty without moments
 
+  bool in_place() const { return y && y->data == x.data; }
+  // Whether idht(spectrum) can wait in x's gradient.
+  bool x_is_free() const { return !x.is_bfloat16 && !in_place(); }
+
   void add_moments(const BlockInputs& in, const Doubles& mean, const Doubles& grad_mean,
                    const Doubles& grad_covariance) {
     const Index channels = in.channels;
@@ -62,7 +66,7 @@ struct Workspace : BlockWorkspace {
 
   Workspace(const BlockInputs& in, const Gradients& grad)
       : BlockWorkspace(in), u(in, in.far || (grad.kept && grad.spectrum)),
-        g(in, grad.spectrum && grad.x.is_bfloat16 && !grad.kept),
+        g(in, grad.spectrum && !grad.x_is_free() && !grad.kept),
         more(2 * in.channels * CHUNK_ROW), shifted{more, CHUNK_ROW},
         total{shifted[in.channels], CHUNK_ROW} {}
 };
@@ -152,10 +156,9 @@ void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, co
     const Index count = std::min(CHUNK, in.voxels - first);
     w.lines.clear();
     if (grad.passed) passed.list(first + CHUNK, CHUNK, w.lines);
-    if (grad.kept) {
-      y.list(first + CHUNK, CHUNK, w.lines);
-      grad_x.list(first + CHUNK, CHUNK, w.lines);
-    } else next.list(first, count, w.lines);
+    if (grad.kept) y.list(first + CHUNK, CHUNK, w.lines);
+    if (!grad.in_place() && grad.kept) grad_x.list(first + CHUNK, CHUNK, w.lines);
+    if (!grad.in_place() && !grad.kept) next.list(first, count, w.lines);
     if (!in.weight) grad_y.list(first + CHUNK, CHUNK, w.lines);
     if (!in.weight) x.list(first + CHUNK, CHUNK, w.lines);
     const Index steps = product_steps(channels, count, channels);
@@ -242,7 +245,7 @@ void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x,
       Workspace& w = workspaces[thread];
       const Index sample = first + task / in.depth, d = task % in.depth;
       const Slice u(w.u.array, sample, d);
-      const Slice g(y ? w.u.array : grad_x.is_bfloat16 ? w.g.array : grad_x, sample, d);
+      const Slice g(y ? w.u.array : grad.x_is_free() ? grad_x : w.g.array, sample, d);
       if (grad_spectrum) g_sheets.synthesise(*w.transform, sample, d, g, {incoming, sample, d});
       if (far && !y) u_sheets.synthesise(*w.transform, sample, d, u, {x, sample, d});
       finish_slice(w, grad, sample, d, u, g);

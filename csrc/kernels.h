@@ -36,6 +36,7 @@ void head_matrices_backward(int threads, float scale, Array qkv, Array out, Arra
 void block(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre, Maybe weight,
            Maybe bias, Maybe far, Maybe y, Maybe spectrum, MaybeDoubles mean,
            MaybeDoubles covariance);
+// `grad_x` may be `grad_y` itself.
 void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre,
                     Maybe weight, Maybe bias, Maybe far, Maybe y, MaybeDoubles mean,
                     MaybeDoubles covariance, Maybe grad_y, Maybe passed, Maybe grad_spectrum,

@@ -95,6 +95,11 @@ def _route(arguments: Sequence[Any]) -> int:
     return route
 
 
+def is_unwatched(arguments: Sequence[Any]) -> bool:
+    """Whether a kernel may be called on these without its operator."""
+    return not torch.compiler.is_compiling() and _route(arguments) == _KERNEL
+
+
 def define(
     kernel: Callable[..., Any],
     fake: Callable[..., Any],
@@ -141,7 +146,7 @@ def register(
 
     # A Function tracks only the tensors that are arguments themselves.
     def spread(values: Sequence[Any]) -> tuple[Any, ...]:
-        return (*values[:-1], *values[-1]) if ends_in_list else tuple(values)
+        return (*values[:-1], *values[-1])
 
     def gathered(values: Sequence[Any]) -> Sequence[Any]:
         return (*values[: len(fixed)], values[len(fixed) :]) if ends_in_list else values
@@ -158,7 +163,7 @@ def register(
         setup_context(ctx, gathered(inputs), output)
 
     def forward_and_save(ctx: Any, *arguments: Any) -> Any:
-        inputs = gathered(arguments) if ends_in_list else arguments
+        inputs = gathered(arguments)
         output = kernel(*inputs)
         setup_context(ctx, inputs, output)
         if passes_on:

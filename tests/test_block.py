@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from fastops import HartleyBlock3d, HartleyConv3d, HartleyMHA3d, feature_maps, idht3d, use_backend
+from fastops.block.chain import maps_for_output
 
 from . import oracles
 from .compare import (
@@ -196,6 +197,41 @@ def test_gradients_of_a_map_that_is_handed_on(backend, size, gain):
         exact(x.double()).backward(incoming.double())
     for got, want in zip(blocks[0].parameters(), exact[0].parameters(), strict=True):
         assert_close(got.grad, want.grad)
+
+
+@on_each_cpu
+@pytest.mark.parametrize("outputs", [feature_maps, maps_for_output])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_no_gradient_that_a_caller_holds_is_overwritten(backend, outputs, dtype):
+    blocks = nn.Sequential(*(conv_block(3, backend) for _ in range(3))).to(dtype)
+    x = backend.randn(2, 3, 2, 15, 19, dtype=dtype).requires_grad_()
+    maps, held = [*outputs(blocks, x)], []
+    for each in maps:
+        each.register_hook(lambda gradient: held.append((gradient, gradient.clone())))
+    incoming = [torch.randn_like(each) for each in maps]
+    held += [(each, each.clone()) for each in incoming]
+    leaves = [x, *blocks.parameters()]
+    in_place = torch.autograd.grad(maps, leaves, incoming, retain_graph=True)
+    assert all(torch.equal(*pair) for pair in held)
+    # While a graph is being built, nothing may be overwritten.
+    apart = torch.autograd.grad(maps, leaves, incoming, create_graph=True)
+    assert all(torch.equal(*pair) for pair in zip(in_place, apart, strict=True))
+
+
+def test_a_hook_on_all_modules_sees_plain_tensors():
+    blocks, seen = [HartleyBlock3d(HartleyConv3d(3, 3, MODES)) for _ in range(2)], []
+    with nn.modules.module.register_module_forward_hook(lambda _, __, y: seen.append(type(y))):
+        [*feature_maps(blocks, torch.randn(1, 3, *SHAPE))]
+    assert seen == [torch.Tensor] * 2
+
+
+@on_each_cpu
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_the_rough_mean_is_that_of_the_sampled_voxels(backend, layout, dtype):
+    x = layout(backend.randn(2, 3, 9, 70, 17, dtype=dtype))
+    got = torch.ops.fastops.rough_mean(x, backend.name)
+    assert_close(got, x[:, :, ::8, ::9, ::8].double().mean((2, 3, 4)))
 
 
 def test_a_subclass_keeps_its_own_mix():

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..summary import Summarised, values_of
 from .module import Activation3d
+from .op import give_up_gradient
 
 
 def feature_maps(
@@ -29,6 +30,7 @@ def maps_for_output(blocks: Iterable[nn.Module], x: Tensor | Summarised) -> Iter
     """`x` and each block's output, for a layer that reads them all.
 
     In training a map comes as the next block passed it on, so that block adds its two gradients.
+    The caller must make no other use of a summarised `x`.
     """
     return _passed_on(blocks, x) if torch.is_grad_enabled() else feature_maps(blocks, x, True)
 
@@ -37,7 +39,11 @@ def _passed_on(blocks: Iterable[nn.Module], x: Tensor | Summarised) -> Iterator[
     for output in _outputs(blocks, x):
         source = output.source if isinstance(output, Summarised) else None
         # A hook may have given the block another input.
-        yield source if source is not None and source._base is values_of(x) else values_of(x)
+        if source is None or source._base is not values_of(x):
+            source = values_of(x)
+        elif isinstance(x, Summarised):
+            give_up_gradient(x.values)
+        yield source
         x = output
     yield values_of(x)
 

@@ -18,7 +18,7 @@ from ..hartley import layout
 from ..hartley.basis import scaled_bases
 from ..hartley.op import KEEPS_TABLES, check_spectrum, new_spectrum
 from ..recycling import new_map
-from ..registration import register
+from ..registration import is_unwatched, register
 from ..shapes import contiguous, new_gradients, with_whole_planes
 from ..summary import Affine, Summarised
 from . import cpu
@@ -31,9 +31,19 @@ def summarise(x: Tensor, modes: Modes, group: layout.Group, backend: str) -> Sum
     affine = Affine(_roughly_mean(x.detach(), backend), None, None, None)
     outputs = _step(x, *affine, True, True, modes, group, x.dtype, backend)
     _, spectrum, mean, covariance, *passed_on = outputs
-    return Summarised(
-        passed_on[0] if passed_on else x, None if modes is None else spectrum, mean, covariance
-    )
+    if passed_on:
+        x = passed_on[0]
+        give_up_gradient(mean)
+    return Summarised(x, None if modes is None else spectrum, mean, covariance)
+
+
+def give_up_gradient(output: Tensor) -> None:
+    """Let the step that made `output` overwrite its map's gradient, which saves a stream of memory.
+
+    Only the next step may have read that map, and only under plain autograd.
+    """
+    if output.grad_fn is not None:
+        vars(output.grad_fn)["owns_gradient"] = True
 
 
 def step(x: Tensor, affine: Affine, skip: bool, dtype: torch.dtype, backend: str) -> Tensor:
@@ -77,9 +87,10 @@ def _check(x: Tensor, affine: Affine, skip: bool, spectrum: Tensor | None) -> No
             check_operands(x, spectrum=(each, wanted))
 
 
-def _packed(affine: Affine) -> Affine:
+def _packed(
+    centre: Tensor, weight: Tensor | None, bias: Tensor | None, far: Tensor | None
+) -> Affine:
     """As the launchers take it."""
-    centre, weight, bias, far = affine
     return Affine(centre.contiguous(), contiguous(weight), contiguous(bias), far)
 
 
@@ -127,14 +138,14 @@ def _block_step(
     dtype: torch.dtype,
     backend: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    affine = Affine(centre, weight, bias, far)
+    affine = centre, weight, bias, far
     y, spectrum, mean, covariance = _empty_step(
         x, *affine, skip, moments, modes, group, dtype, backend
     )
     if x.numel():
         wanted = None if modes is None else spectrum
         launchers("block", backend).step(
-            *(with_whole_planes(x), _packed(affine), skip, _bases(x, far, wanted)),
+            *(with_whole_planes(x), _packed(*affine), skip, _bases(x, far, wanted)),
             None if weight is None else y,
             (wanted, mean, covariance) if moments else (wanted, None, None),
         )
@@ -143,6 +154,7 @@ def _block_step(
 
 def _context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.skip, ctx.moments, ctx.modes, _, _, ctx.backend = inputs[5:]
+    ctx.owns_gradient = False
     y, _, mean, covariance = output
     # The next step keeps a summarised y anyway, and the C++ reads it sooner than it recomputes it.
     keeps_y = ctx.moments and inputs[2] is not None and ctx.backend == "cpu"
@@ -162,16 +174,27 @@ def _backward(
         grad_mean = torch.zeros_like(mean)
     if ctx.moments and grad_covariance is None:
         grad_covariance = mean.new_zeros(*mean.shape, mean.shape[1])
-    grad_x, grad_weight, grad_bias, grad_far = _step_backward(
-        *(x, centre, weight, bias, far, ctx.skip),
-        *((passed, None) if weight is None else (grad_y, passed)),
+    if weight is None:
+        grad_y, passed = passed, None
+    arguments = (
+        *(x, centre, weight, bias, far, ctx.skip, grad_y, passed),
         None if ctx.modes is None else grad_spectrum,
         *((mean, grad_mean, grad_covariance) if ctx.moments else (None, None, None)),
         *(ctx.backend, y, covariance),
     )
+    if ctx.owns_gradient and grad_y is not None and _may_hold(grad_y, x, ctx.backend, arguments):
+        grads = _written((grad_y, *new_gradients(centre, weight, bias, far)), *arguments)
+    else:
+        grads = _step_backward(*arguments)
+    grad_x, grad_weight, grad_bias, grad_far = grads
     if weight is None:
         grad_weight = grad_bias = None
     return grad_x, None, grad_weight, grad_bias, None if far is None else grad_far, *[None] * 6
+
+
+def _may_hold(grad_y: Tensor, x: Tensor, backend: str, arguments: Sequence[Any]) -> bool:
+    fits = backend == "cpu" and grad_y.dtype == x.dtype and grad_y.is_contiguous()
+    return fits and is_unwatched(arguments)
 
 
 def _empty_gradients(
@@ -222,12 +245,17 @@ def _block_step_backward(
     covariance: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """`passed` is added to x's gradient. Without `y` and its `covariance`, y is recomputed."""
-    affine, of_moments = Affine(centre, weight, bias, far), (grad_mean, grad_covariance)
-    incoming = grad_y, passed, grad_spectrum, mean, *of_moments
-    grads = _empty_gradients(x, *affine, skip, *incoming, backend)
+    incoming = grad_y, passed, grad_spectrum, mean, grad_mean, grad_covariance
+    arguments = x, centre, weight, bias, far, skip, *incoming, backend, y, covariance
+    return _written(_empty_gradients(*arguments), *arguments)
+
+
+def _written(grads: Any, x: Tensor, *arguments: Any) -> Any:
+    *affine, skip, grad_y, passed, grad_spectrum, mean = arguments[:9]
+    *of_moments, backend, y, covariance = arguments[9:]
     if x.numel():
         launchers("block", backend).step_backward(
-            *(with_whole_planes(x), _packed(affine), skip, _bases(x, far, grad_spectrum)),
+            *(with_whole_planes(x), _packed(*affine), skip, _bases(x, affine[3], grad_spectrum)),
             (None if y is None else with_whole_planes(y), mean, covariance),
             *(None if each is None else with_whole_planes(each) for each in (grad_y, passed)),
             (grad_spectrum, *of_moments),
