@@ -95,10 +95,7 @@ void backward_block(const Operands& in, Backward& w, Tokens grad_out, Index samp
     attention.run(Selu{}, in.keys_of(sample), count, sums, sums);
     in.project<Accumulate>(in.to_query, head, true, attention.grad_q, w.grad_spectrum, count);
     const Rows attended = in.attended_by(sample, head, block);
-    for (Index f = 0; f < in.features; ++f)
-      each_part(count, [from = attended[f], to = w.attended[f]](Index i, auto lanes) INLINED {
-        store(to + i, load(from + i, lanes));
-      });
+    copy_padded(attended.data, attended.row, w.attended, in.features, count);
     for (Index m = 0; m < in.members; ++m) {
       const Index first = m * in.channels;
       w.of_query[head].add(w.spectrum.from(first), attention.grad_q.from(first), count);

@@ -82,8 +82,7 @@ class Columns : public Rows {
 
   void read(Tokens tokens, Block block) const { read(tokens, block, features_); }
   void read(Tokens tokens, Block block, Index features) const {
-    for (Index f = 0; f < features; ++f) store((*this)[f] + padded(block.count) - LANES, Vec{});
-    copy_transposed(tokens.from(block.first).by_token(), *this, block.count, features);
+    copy_padded(tokens.from(block.first).by_feature(), *this, features, block.count);
   }
 
   // `tokens` must have contiguous features.

@@ -84,19 +84,13 @@ INLINE Index start_in(const Array& map, const Band& band) {
 INLINE void read_maps(const std::vector<Array>& maps, const Band& band, Index first, Index count,
                       Rows to) {
   for (const Array& map : maps) {
-    const Index channels = map.size[1], step = map.stride[1];
+    const Index channels = map.size[1], step = map.stride[1], start = start_in(map, band);
     if (map.contiguous_from(3))
-      map.typed(start_in(map, band) + first, [=](auto* run) INLINED {
-        for (Index c = 0; c < channels; ++c, run += step)
-          each_part(count, [=](Index i, auto lanes) INLINED {
-            store(to[c] + i, load(run + i, lanes));
-          });
-      });
-    else {
-      for (Index c = 0; c < channels; ++c) store(to[c] + padded(count) - LANES, Vec{});
-      const float* from = map.floats() + start_in(map, band) + first * map.stride[4];
-      copy_transposed({from, map.stride[4], step}, to, count, channels);
-    }
+      map.typed(start + first,
+                [=](auto* run) INLINED { copy_padded(run, step, to, channels, count); });
+    else
+      copy_padded({map.floats() + start + first * map.stride[4], step, map.stride[4]}, to, channels,
+                  count);
     to.data = to[channels];
   }
 }

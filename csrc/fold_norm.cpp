@@ -23,12 +23,7 @@ struct Waves : Spectrum {
 
   // Frequency zero is left out, and the rows are padded with zeros.
   void read(Index sample, Index first, Index count, Rows to) const {
-    const float* from = at(sample, 0) + first * step;
-    for (Index c = 0; c < channels; ++c) {
-      store(to[c] + padded(count) - LANES, Vec{});
-      if (step == 1) copy_run(from + c * channel_stride, 1, to[c], 1, count);
-    }
-    if (step != 1) copy_transposed({from, step, channel_stride}, to, count, channels);
+    copy_padded({at(sample, 0) + first * step, channel_stride, step}, to, channels, count);
     for (Index c = 0; !first && c < channels; ++c) to[c][0] = 0;
   }
 

@@ -54,11 +54,7 @@ struct Sizes {
     parallel_for(threads, heads, [&](int thread, Index head) {
       visit(head, [&](float scale, const Matrix& a, const Matrix& b, const Matrix& to) {
         const Rows right{copies[thread], padded(b.columns)};
-        for (Index p = 0; p < b.rows; ++p) {
-          store(right[p + 1] - LANES, Vec{});
-          if (b.step == 1) copy_run(b.data + p * b.row, 1, right[p], 1, b.columns);
-        }
-        if (b.step != 1) copy_transposed({b.data, b.step, b.row}, right, b.columns, b.rows);
+        copy_padded({b.data, b.row, b.step}, right, b.rows, b.columns);
         scale_row(scale, right.data, b.rows * right.row);
         multiply(a.rows, b.columns, b.rows, {a.data, a.row, a.step}, right,
                  Write{{}, nullptr, to.data, to.row, b.columns});

@@ -26,11 +26,8 @@ struct Chunks {
 
   // A copy, padded with zeros.
   Rows read(Index i, float* memory) const {
-    const Rows from{start(i), frequencies}, to{memory, CHUNK_ROW};
-    for (Index c = 0, length = count(i); c < channels; ++c)
-      each_part(length, [&](Index f, auto lanes) INLINED {
-        store(to[c] + f, load(from[c] + f, lanes));
-      });
+    const Rows to{memory, CHUNK_ROW};
+    copy_padded(start(i), frequencies, to, channels, count(i));
     return to;
   }
 };

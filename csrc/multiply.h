@@ -15,6 +15,7 @@ constexpr int tile_rows(int vectors) { return std::min(8, REGISTERS * 3 / 4 / ve
 struct Scalars {
   const float* data;
   Index row, step;
+  Scalars transposed() const { return {data, step, row}; }
 };
 
 // A matrix used a vector at a time: (i, j) is at data[i * row + j].
@@ -30,6 +31,13 @@ INLINE void scale_row(float factor, float* row, Index count) {
   for (Index i = 0; i < count; i += LANES) store(row + i, factor * load(row + i));
 }
 
+// Copies `count` columns, and zeroes the rest of each row's last vector.
+template <class Item>
+INLINE void copy_padded(const Item* from, Index from_row, Rows to, Index rows, Index count) {
+  for (Index r = 0; r < rows; ++r, from += from_row)
+    each_part(count, [=](Index i, auto lanes) INLINED { store(to[r] + i, load(from + i, lanes)); });
+}
+
 // to[j][i] = from(i, j), touching nothing else. The last squares overlap those before them.
 inline void copy_transposed(Scalars from, Rows to, Index rows, Index columns) {
   if (from.step == 1 && rows >= SQUARE && columns >= SQUARE)
@@ -41,6 +49,13 @@ inline void copy_transposed(Scalars from, Rows to, Index rows, Index columns) {
   else
     for (Index j = 0; j < columns; ++j)
       for (Index i = 0; i < rows; ++i) to[j][i] = from.data[i * from.row + j * from.step];
+}
+
+// to[i][j] = from(i, j), padded as above.
+inline void copy_padded(Scalars from, Rows to, Index rows, Index count) {
+  if (from.step == 1) return copy_padded(from.data, from.row, to, rows, count);
+  for (Index r = 0; r < rows; ++r) store(to[r] + padded(count) - LANES, Vec{});
+  copy_transposed(from.transposed(), to, count, rows);
 }
 
 // visit(a vector's first column, the vector)

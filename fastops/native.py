@@ -25,17 +25,20 @@ VARIANTS = _usable_variants()
 _CHOSEN = os.environ.get("FASTOPS_CPU") or next(iter(VARIANTS), "")
 
 
+def _checked(name: str) -> str:
+    if name not in VARIANTS:
+        raise RuntimeError(f"FASTOPS_CPU is {name!r}; here it can be {', '.join(VARIANTS)}")
+    return name
+
+
 def variant() -> str:
     """The instruction set in use."""
-    if _CHOSEN not in VARIANTS:
-        raise RuntimeError(f"FASTOPS_CPU is {_CHOSEN!r}; here it can be {', '.join(VARIANTS)}")
-    return _CHOSEN
+    return _checked(_CHOSEN)
 
 
 @cache
-def _kernels(chosen: str) -> ModuleType:
-    """Cached by `chosen`, which `variant` checks."""
-    return import_module(f"fastops._cpu_{variant()}")
+def _kernels(name: str) -> ModuleType:
+    return import_module(f"fastops._cpu_{_checked(name)}")
 
 
 def run(kernel: str, *arguments: Any) -> Any:

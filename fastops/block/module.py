@@ -10,6 +10,7 @@ from .. import native
 from ..backend import choose
 from ..checks import check_layer_input
 from ..fold_norm.op import fold_norm
+from ..hartley.layout import Group
 from ..hartley.module import SpectralLayer
 from ..hartley.op import check_fit, is_channels_last, memory_format, norm_power
 from ..hooks import is_hooked
@@ -21,6 +22,8 @@ from . import op, reference
 
 # What one Triton program can hold. Beyond it, the block runs unfused around the fused transforms.
 GPU_CHANNELS, GPU_WIDTH_MODES = 64, 31
+
+Layout = tuple[op.Modes, Group]  # of a spectrum
 
 
 class Activation3d(nn.Module):
@@ -64,13 +67,13 @@ class Activation3d(nn.Module):
             if not self._fuses(values, backend):
                 y = cast(self._unfused(cast(values, working_dtype(values))), dtype)
             else:
+                ours = _layout_of(spectral)
                 if not isinstance(x, Summarised):
-                    x = op.summarise(values.contiguous(), *self._spectrum_layout(), backend)
-                affine = fold_norm(x, self.point, self._far(x), norm, backend)
+                    x = op.summarise(values.contiguous(), *ours, backend)
+                affine = fold_norm(x, self.point, _far(spectral, x), norm, backend)
                 inputs = x.values, affine, self._has_skip()
-                if following is not None and self._hands_on_to(following, values, backend):
-                    layout = following._spectrum_layout()
-                    return op.step_and_summarise(*inputs, *layout, dtype, backend)
+                if theirs := self._layout_for(following, ours, values, backend):
+                    return op.step_and_summarise(*inputs, *theirs, dtype, backend)
                 y = op.step(*inputs, dtype, backend)
         return y.contiguous(memory_format=memory_format(is_channels_last(values)))
 
@@ -79,22 +82,8 @@ class Activation3d(nn.Module):
         y = reference.activate(x, self.point, far, self.norm)
         return x + y if self._has_skip() else y
 
-    def _far(self, x: Summarised) -> Tensor | None:
-        if (spectral := self.spectral) is None or x.spectrum is None:
-            return None
-        if (matrix := spectral.shared_matrix()) is not None:
-            return matrix
-        if spectral.norm == "forward":
-            return spectral.mix(x.spectrum)
-        scale = math.prod(list(x.values.shape[2:])) ** (1 - norm_power(spectral.norm))
-        return spectral.mix(x.spectrum * scale) / scale
-
     def _has_skip(self) -> bool:
         return self.spectral is not None
-
-    def _spectrum_layout(self) -> tuple[op.Modes, op.Modes]:
-        spectral = self.spectral
-        return (None, None) if spectral is None else (spectral.modes, spectral.group)
 
     def _fuses(self, x: Tensor, backend: str) -> bool:
         if backend != "triton":
@@ -102,15 +91,34 @@ class Activation3d(nn.Module):
         width_modes = 0 if self.spectral is None else self.spectral.modes[2]
         return self.channels <= GPU_CHANNELS and width_modes <= GPU_WIDTH_MODES
 
-    def _hands_on_to(self, following: "Activation3d", x: Tensor, backend: str) -> bool:
+    def _layout_for(
+        self, following: "Activation3d | None", ours: Layout, x: Tensor, backend: str
+    ) -> Layout | None:
+        """The layout of the summary to hand on, if `following` can take one."""
         # A wrapper may see only plain tensors: a reentrant checkpoint would lose the gradients.
         if not isinstance(following, Activation3d):
-            return False
+            return None
         # Nor may a hook: the gradient of a summarised map leaves out what its summary gets.
         if is_hooked(self) or is_hooked(following):
-            return False
-        ours, theirs = self._spectrum_layout()[0], following._spectrum_layout()[0]
-        return following._fuses(x, backend) and (ours is None or theirs is None or ours == theirs)
+            return None
+        theirs = _layout_of(following.spectral)
+        agree = ours[0] is None or theirs[0] is None or ours[0] == theirs[0]
+        return theirs if agree and following._fuses(x, backend) else None
+
+
+def _layout_of(spectral: SpectralLayer | None) -> Layout:
+    return (None, None) if spectral is None else (spectral.modes, spectral.group)
+
+
+def _far(spectral: SpectralLayer | None, x: Summarised) -> Tensor | None:
+    if spectral is None or x.spectrum is None:
+        return None
+    if (matrix := spectral.shared_matrix()) is not None:
+        return matrix
+    if spectral.norm == "forward":
+        return spectral.mix(x.spectrum)
+    scale = math.prod(list(x.values.shape[2:])) ** (1 - norm_power(spectral.norm))
+    return spectral.mix(x.spectrum * scale) / scale
 
 
 class HartleyBlock3d(Activation3d):

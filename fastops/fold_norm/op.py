@@ -79,13 +79,18 @@ def _fold_norm(
 def _context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.save_for_backward(*inputs[1:8], output[4])
     ctx.mark_non_differentiable(output[0], output[4])
+    ctx.set_materialize_grads(False)
 
 
-def _backward(
-    ctx: Any, _: Tensor, of_weight: Tensor, of_bias: Tensor, of_far: Tensor, __: Tensor
-) -> tuple[Tensor | None, ...]:
-    saved = ctx.saved_tensors
-    *grads, grad_shift = _fold_backward(*saved, of_weight, of_bias, of_far)
+def _backward(ctx: Any, of_centre: None, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
+    saved, (of_weight, of_bias, of_far, _) = ctx.saved_tensors, incoming
+    _, covariance, spectrum, *_, gain, _ = saved
+    *grads, grad_shift = _fold_backward(
+        *saved,
+        gain.new_zeros(covariance.shape) if of_weight is None else of_weight,
+        gain.new_zeros(covariance.shape[:2]) if of_bias is None else of_bias,
+        gain.new_zeros(0 if spectrum is None else spectrum.shape) if of_far is None else of_far,
+    )
     wanted = [None if each is None else grad for each, grad in zip(saved, grads, strict=False)]
     return None, *wanted, grad_shift, None
 

@@ -39,6 +39,8 @@ class _Residual(nn.Module):
 
 def _averaged(x: Tensor, axes: list[int]) -> Tensor:
     """As adaptive_avg_pool3d to CELLS along these axes, which is slow on channels-last maps."""
+    if not axes:
+        return x
     dtype, x = x.dtype, cast(x, working_dtype(x))
     cells = torch.arange(CELLS, device=x.device)[:, None]
     for axis in axes:
