@@ -176,7 +176,7 @@ def _backward(
         grad_covariance = mean.new_zeros(*mean.shape, mean.shape[1])
     if weight is None:
         grad_y, passed = passed, None
-    arguments = (
+    arguments: tuple[Any, ...] = (
         *(x, centre, weight, bias, far, ctx.skip, grad_y, passed),
         None if ctx.modes is None else grad_spectrum,
         *((mean, grad_mean, grad_covariance) if ctx.moments else (None, None, None)),
