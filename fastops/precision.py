@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+CPU_MULTIPLIES_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
+
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The type that autocast asks for on this tensor's device, if it is on."""
@@ -34,6 +36,17 @@ def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
     if autocast_dtype(tensor) is None:
         return nullcontext()
     return torch.autocast(tensor.device.type, enabled=False)
+
+
+def is_slow_on_cpu(dtype: torch.dtype | None) -> bool:
+    """Without instructions for a type, torch's products take up to twenty times float32's time."""
+    return dtype == torch.float16 or (dtype == torch.bfloat16 and not CPU_MULTIPLIES_BFLOAT16)
+
+
+def without_slow_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
+    """Keeps what is computed from a float32 tensor in float32, where that is the faster."""
+    is_slow = tensor.is_cpu and is_slow_on_cpu(autocast_dtype(tensor))
+    return without_autocast(tensor) if is_slow and tensor.dtype == torch.float32 else nullcontext()
 
 
 def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:

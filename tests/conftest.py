@@ -7,7 +7,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import fastops
-from fastops import native
+from fastops import native, precision
 
 GPU = torch.cuda.is_available()
 if not GPU:
@@ -74,6 +74,13 @@ def threads(request):
     torch.set_num_threads(request.param)
     yield request.param
     torch.set_num_threads(before)
+
+
+@pytest.fixture(params=[False, True], ids=["slow bfloat16", "fast bfloat16"])
+def fast_bfloat16(request, monkeypatch):
+    """As on a processor with instructions for it, and on one without."""
+    monkeypatch.setattr(precision, "CPU_MULTIPLIES_BFLOAT16", request.param)
+    return request.param
 
 
 @pytest.fixture

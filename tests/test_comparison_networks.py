@@ -181,7 +181,7 @@ def test_one_model_runs_at_any_size(network):
         assert result.shape == (1, 3, *shape) and result.isfinite().all()
 
 
-def test_autocast(network):
+def test_autocast(network, fast_bfloat16):
     image = torch.randn(1, 2, 9, 12, 11)
     with torch.autocast("cpu", torch.bfloat16):
         result = network(image)
@@ -194,7 +194,7 @@ def test_autocast(network):
 @pytest.mark.parametrize("shape", [(2, 3, 9), (5, 2, 2), (9, 1, 1), (6, 7, 8)])
 @pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("autocast", [False, True])
-def test_convolutions_of_thin_maps_train_in_bfloat16(shape, batch, autocast):
+def test_convolutions_of_thin_maps_train_in_bfloat16(shape, batch, autocast, fast_bfloat16):
     for layer in (
         Conv3d(32, 16, 3, padding=1),
         Conv3d(32, 16, 3, 2, 1),

@@ -196,7 +196,7 @@ def test_empty_batch(products, pool):
     assert attention_maps(model, surfaces(0), confounds=none).shape == (0, 2, 3, 162)
 
 
-def test_autocast_and_dtypes(products):
+def test_autocast_and_dtypes(products, fast_bfloat16):
     model, x = small(), surfaces(16)
     want = exact(doubled(model), x)
     for grad in (False, True):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastops.backend import choose
-from fastops.precision import autocast_dtype, cast, without_autocast
+from fastops.precision import autocast_dtype, cast, is_slow_on_cpu, without_autocast
 from fastops.registration import is_eager
 
 # A lone sample with no more rows than this goes to torch's own loops, up to ten times slower.
@@ -23,10 +23,12 @@ def channels_last(x: Tensor) -> Tensor:
     return x.movedim(1, -1).contiguous().movedim(-1, 1)  # vmap takes no memory_format
 
 
-def _trains_in_bfloat16(x: Tensor) -> bool:
-    """On thin maps oneDNN's bfloat16 weight gradients are wrong, and can corrupt the heap."""
-    in_bfloat16 = x.dtype != torch.float64 and (autocast_dtype(x) or x.dtype) == torch.bfloat16
-    return x.is_cpu and in_bfloat16 and torch.is_grad_enabled()
+def _needs_float32(x: Tensor) -> bool:
+    if not x.is_cpu or x.dtype == torch.float64:
+        return False
+    dtype = autocast_dtype(x) or x.dtype
+    # On thin maps oneDNN's bfloat16 weight gradients are wrong, and can corrupt the heap.
+    return is_slow_on_cpu(dtype) or (dtype == torch.bfloat16 and torch.is_grad_enabled())
 
 
 def _in_float32(convolve: Convolve, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -59,7 +61,7 @@ class Conv3d(nn.Conv3d):
             is_pointwise = self.kernel_size == self.stride == (1, 1, 1) and not any(self.padding)
             convolve = _pointwise if is_pointwise else self._in_onednn
             return _in_float32(convolve, x, self.weight, self.bias)
-        if _trains_in_bfloat16(x):
+        if _needs_float32(x):
             return _in_float32(self._conv_forward, x, self.weight, self.bias)
         return super().forward(x)
 
@@ -89,6 +91,6 @@ class Doubling3d(nn.ConvTranspose3d):
 
         if _is_slow_in_torch(x, LEAST_VOXELS_DOUBLED):
             return _in_float32(in_onednn, x, self.weight, self.bias)
-        if _trains_in_bfloat16(x):
+        if _needs_float32(x):
             return _in_float32(convolve, x, self.weight, self.bias)
         return convolve(x, self.weight, self.bias)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from fastops import Activation3d, Downsample3d, Upsample3d
 from fastops.checks import check_layer_input, check_positive
+from fastops.precision import autocast_dtype, cast, without_slow_autocast
 from fastops.volume_norm.op import volume_norm
 
 from .convolution import channels_last
@@ -40,8 +41,11 @@ class UShapedNetwork(nn.Module):
         check_layer_input(image, self.in_channels, self.head.weight)
         if 0 in image.shape[2:]:
             raise ValueError(f"each side of the image needs a voxel, not {tuple(image.shape[2:])}")
-        maps = self.body(channels_last(self.stem(self.down(image))))
-        return self._logits(maps, image.shape[2:])
+        with without_slow_autocast(self.head.weight):
+            if autocast_dtype(image) is None:  # only autocast lets the two types differ
+                image = cast(image, self.head.weight.dtype)
+            maps = self.body(channels_last(self.stem(self.down(image))))
+            return self._logits(maps, image.shape[2:])
 
     def body(self, x: Tensor) -> list[Tensor]:
         """The maps that the output layer takes, finest first."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fastops.hooks import is_hooked
+from fastops.precision import without_slow_autocast
 from fastops.registration import is_eager
 from fastops.softmax_attention.op import softmax_attention
 
@@ -109,8 +110,9 @@ class Encoder(nn.Module):
         return self._run(x, first_only)
 
     def _run(self, x: Tensor, first_only: bool) -> Tensor:
-        for number, block in enumerate(self.blocks, 1):
-            x = block(x, first_only and number == len(self.blocks))
+        with without_slow_autocast(x):
+            for number, block in enumerate(self.blocks, 1):
+                x = block(x, first_only and number == len(self.blocks))
         return self.norm(x)
 
     def _is_hooked(self) -> bool:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fastops.embed.reference import gather_patches
 from fastops.indices import check_integers, check_range
-from fastops.precision import cast, working_dtype
+from fastops.precision import cast, without_slow_autocast, working_dtype
 from fastops.sphere.table import Barycentric
 
 from .linear import linear
@@ -75,9 +75,9 @@ class MaskedPatchPrediction(nn.Module):
         origins = torch.arange(total, device=x.device).repeat(batch, 1).scatter(1, patches, sources)
         offered = torch.cat([embedded, self.mask_token.expand(batch, -1, -1)], 1)
         encoded = self.model.encoder(self.model.sequence(_rows(offered, origins), confounds))
-        rebuilt = linear(
-            _rows(encoded, patches + 1).flatten(0, 1), self.decoder.weight, self.decoder.bias
-        )
+        corrupted = _rows(encoded, patches + 1).flatten(0, 1)
+        with without_slow_autocast(self.decoder.weight):
+            rebuilt = linear(corrupted, self.decoder.weight, self.decoder.bias)
         wanted = _rows(gather_patches(x, self.model.embed.patches, tables, choice), patches)
         error = cast(rebuilt, working_dtype(rebuilt)) - wanted.flatten(0, 1)
         return error.square().sum() / max(1, error.numel())
