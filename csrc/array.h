@@ -32,6 +32,12 @@ struct Shape {
   bool has_shape(std::initializer_list<Index> shape) const {
     return rank == int(shape.size()) && std::equal(shape.begin(), shape.end(), size.begin());
   }
+
+  Index count() const {
+    Index total = 1;
+    for (int axis = 0; axis < rank; ++axis) total *= size[axis];
+    return total;
+  }
 };
 
 // A strided, non-empty tensor of float32 or bfloat16. Strides count elements.
@@ -48,12 +54,6 @@ struct Array : Shape {
   INLINE void typed(Index offset, Use use) const {
     if (is_bfloat16) use(static_cast<BFloat16*>(data) + offset);
     else use(floats() + offset);
-  }
-
-  Index count() const {
-    Index total = 1;
-    for (int axis = 0; axis < rank; ++axis) total *= size[axis];
-    return total;
   }
 
   // Whether the axes from `first` on form one run of memory.

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "attention_tiles.h"
+#include "attention_operands.h"
 #include "kernels.h"
 
 namespace fastops {
@@ -48,36 +48,7 @@ struct Softmax {
   }
 };
 
-struct Operands {
-  const Array &q, &k, &v;
-  Index heads, queries, keys, features, values;  // heads counts those of the whole batch
-
-  Operands(const Array& q, const Array& k, const Array& v, const Array& out)
-      : q(q), k(k), v(v), heads(q.size[0] * q.size[1]), queries(q.size[2]), keys(k.size[2]),
-        features(q.size[3]), values(v.size[3]) {
-    check(q, queries, features), check(k, keys, features), check(v, keys, values);
-    check(out, queries, values);
-  }
-
-  void check(const Array& array, Index tokens, Index width) const {
-    require(array.is_floats({q.size[0], q.size[1], tokens, width}),
-            "queries, keys, values and output do not match");
-  }
-  void check_written(const Array& array, Index tokens, Index width) const {
-    check(array, tokens, width);
-    require(array.contiguous_from(3), "results must have contiguous features");
-  }
-  void check_totals(const Array& totals) const {
-    require(totals.is_packed_floats({q.size[0], q.size[1], queries}), "bad totals");
-  }
-
-  Keys keys_of(Index head) const {
-    return {Tokens::of(k, head), Tokens::of(v, head), keys, features, values};
-  }
-  int useful(int threads) const {
-    return useful_threads(threads, heads * queries * keys * (features + values) / 64);
-  }
-};
+using Operands = AttentionOperands;
 
 // finish(the activation, the block's output, head, block) comes before the output is written.
 template <class Activation, class Finish>
@@ -103,9 +74,7 @@ void forward(int threads, float scale, const Operands& in, const Array& out, Fin
 template <class Activation, class Prepare>
 void backward(int threads, float scale, const Operands& in, const Array& grad_out,
               const Array& grad_q, const Array& grad_k, const Array& grad_v, Prepare prepare) {
-  in.check_written(grad_q, in.queries, in.features);
-  in.check_written(grad_k, in.keys, in.features);
-  in.check_written(grad_v, in.keys, in.values);
+  in.check_gradients(grad_q, grad_k, grad_v);
   threads = in.useful(threads);
   const Blocks blocks(in.heads, in.queries, threads);
   const auto workspaces = per_thread<AttentionBackward>(threads, in.features, in.values);

@@ -7,9 +7,11 @@ namespace fastops {
 namespace {
 
 struct Workspace : BlockWorkspace {
+  Planar y;
   ScratchSlice scratch;
-  Workspace(const BlockInputs& in, bool needs_scratch)
-      : BlockWorkspace(in), scratch(in, needs_scratch) {}
+  Workspace(const BlockInputs& in, const Maybe& written)
+      : BlockWorkspace(in), y(in, written ? *written : in.x),
+        scratch(in, in.far && y.array().is_bfloat16) {}
 };
 
 // One channel of a chunk. `mixed` becomes y - centre (y itself without a skip), whose sum is
@@ -90,8 +92,7 @@ void block(int threads, std::optional<Bases> bases, bool skip, Array x, Array ce
   in.check_moments(mean, covariance);
   if (y) prefer_huge_pages(*y);
 
-  const Array& result = y ? *y : x;
-  auto workspaces = per_thread<Workspace>(threads, in, far && result.is_bfloat16);
+  auto workspaces = per_thread<Workspace>(threads, in, y);
   const PartSums sums = in.slice_sums(bool(mean));
   Sheets sheets(in, threads, far, spectrum);
   for (Index first = 0; first < in.batch; first += Sheets::samples(in)) {
@@ -100,12 +101,14 @@ void block(int threads, std::optional<Bases> bases, bool skip, Array x, Array ce
     parallel_for(threads, samples * in.depth, [&](int thread, Index task) {
       Workspace& w = workspaces[thread];
       const Index sample = first + task / in.depth, d = task % in.depth;
-      const Slice given(x, sample, d), out(result, sample, d), next(result, sample, d + 1);
+      const Array& result = (y ? w.y : w.x).array();
+      const Slice given = w.x.read(sample, d), out(result, sample, d), next(result, sample, d + 1);
       const Slice synthesised(result.is_bfloat16 ? w.scratch.array : result, sample, d);
       if (far) sheets.synthesise(*w.transform, sample, d, synthesised, given);
       finish_slice(w, sample, given, synthesised, out, next, bool(mean));
+      if (y) w.y.write(sample, d);
       if (mean) w.sums.finish(sums.part(sample, d));
-      if (spectrum) sheets.analyse(*w.transform, sample, d, out, {x, sample, d + 1});
+      if (spectrum) sheets.analyse(*w.transform, sample, d, out, w.x.slice(sample, d + 1));
     });
     sheets.to_target(first, samples, float(1.0 / (in.depth * in.voxels)));
   }

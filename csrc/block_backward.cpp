@@ -59,13 +59,16 @@ struct Gradients {
 };
 
 struct Workspace : BlockWorkspace {
+  Planar y, grad_y, passed, grad_x;  // those that are missing stand for x, and are not read
   ScratchSlice u, g;
   Scratch more;
   Rows shifted, total;
   LineList lines;
 
   Workspace(const BlockInputs& in, const Gradients& grad)
-      : BlockWorkspace(in), u(in, in.far || (grad.kept && grad.spectrum)),
+      : BlockWorkspace(in), y(in, grad.kept ? *grad.kept : in.x),
+        grad_y(in, grad.y ? *grad.y : in.x), passed(in, grad.passed ? *grad.passed : in.x),
+        grad_x(in, grad.x), u(in, in.far || (grad.kept && grad.spectrum)),
         g(in, grad.spectrum && !grad.x_is_free() && !grad.kept),
         more(2 * in.channels * CHUNK_ROW), shifted{more, CHUNK_ROW},
         total{shifted[in.channels], CHUNK_ROW} {}
@@ -149,9 +152,10 @@ void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, co
   const BlockInputs& in = w.in;
   const Index channels = in.channels;
   const bool pulled = !grad.pull.empty();
-  const Slice x(in.x, sample, d), grad_x(grad.x, sample, d), next(grad.x, sample, d + 1),
-      y(grad.kept ? *grad.kept : in.x, sample, d), grad_y(grad.y ? *grad.y : in.x, sample, d),
-      passed(grad.passed ? *grad.passed : in.x, sample, d);
+  const Slice x = w.x.read(sample, d), y = grad.kept ? w.y.read(sample, d) : x,
+              grad_y = grad.y ? w.grad_y.read(sample, d) : x,
+              passed = grad.passed ? w.passed.read(sample, d) : x,
+              grad_x = w.grad_x.slice(sample, d), next = w.grad_x.slice(sample, d + 1);
   for (Index first = 0; first < in.voxels; first += CHUNK) {
     const Index count = std::min(CHUNK, in.voxels - first);
     w.lines.clear();
@@ -184,7 +188,7 @@ void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, co
         });
       });
     grad_x.typed(0, first, [&](auto* to) {
-      const Index step = grad.x.stride[1];
+      const Index step = grad_x.volume.stride[1];
       if (in.weight)
         multiply(channels, count, channels, {in.matrix(in.weight, sample).data, 1, channels},
                  w.mixed, Write{w.total, nullptr, to, step, count}, ahead);
@@ -193,6 +197,7 @@ void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, co
     });
     if (in.weight) w.sums.add(w.mixed, w.centred, count, ahead);
   }
+  w.grad_x.write(sample, d);
 }
 
 void write_gradients(const BlockInputs& in, const PartSums& sums, float* weight, float* bias) {
@@ -236,7 +241,6 @@ void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x,
   const PartSums sums = in.slice_sums(bool(weight));
   Sheets u_sheets(in, threads, y ? Maybe{} : far, grad_far);
   Sheets g_sheets(in, threads, grad_spectrum, {});
-  const Array& incoming = grad_y ? *grad_y : x;
   for (Index first = 0; first < in.batch; first += Sheets::samples(in)) {
     const Index samples = std::min(Sheets::samples(in), in.batch - first);
     u_sheets.from_source(first, samples, 1.f);
@@ -245,12 +249,13 @@ void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x,
       Workspace& w = workspaces[thread];
       const Index sample = first + task / in.depth, d = task % in.depth;
       const Slice u(w.u.array, sample, d);
-      const Slice g(y ? w.u.array : grad.x_is_free() ? grad_x : w.g.array, sample, d);
-      if (grad_spectrum) g_sheets.synthesise(*w.transform, sample, d, g, {incoming, sample, d});
-      if (far && !y) u_sheets.synthesise(*w.transform, sample, d, u, {x, sample, d});
+      const Slice g(y ? w.u.array : grad.x_is_free() ? w.grad_x.array() : w.g.array, sample, d);
+      if (grad_spectrum) g_sheets.synthesise(*w.transform, sample, d, g, w.grad_y.slice(sample, d));
+      if (far && !y) u_sheets.synthesise(*w.transform, sample, d, u, w.x.slice(sample, d));
       finish_slice(w, grad, sample, d, u, g);
       if (weight) w.sums.finish(sums.part(sample, d));
-      if (far) u_sheets.analyse(*w.transform, sample, d, u, {y ? x : incoming, sample, d + 1});
+      if (far)
+        u_sheets.analyse(*w.transform, sample, d, u, (y ? w.x : w.grad_y).slice(sample, d + 1));
     });
     u_sheets.to_target(first, samples, 1.f);
   }

@@ -34,9 +34,13 @@ struct BlockInputs {
   }
 
   void check_volume(const Maybe& volume) const {
-    require(!volume || (volume->has_shape({batch, channels, depth, x.size[3], x.size[4]}) &&
-                        volume->contiguous_from(3)),
-            "volumes must have one shape, and contiguous planes");
+    if (!volume) return;
+    const auto& stride = volume->stride;
+    const bool interleaved = stride[1] == 1 && (x.size[4] == 1 || stride[4] == channels) &&
+                             (x.size[3] == 1 || stride[3] == x.size[4] * channels);
+    require(volume->has_shape({batch, channels, depth, x.size[3], x.size[4]}) &&
+                (volume->contiguous_from(3) || interleaved),
+            "volumes must have one shape, and contiguous planes or slices");
   }
 
   void check_spectrum(const Maybe& spectrum) const {
@@ -123,6 +127,53 @@ class ScratchSlice {
   Array array;
 };
 
+// One thread's view of a volume with contiguous planes. If the volume is channels-last, that is a
+// copy of one slice.
+class Planar {
+ public:
+  Planar(const BlockInputs& in, const Array& volume)
+      : in_(in), volume_(volume), is_copy_(!volume.contiguous_from(3)), slice_(in, is_copy_),
+        strip_(is_copy_ ? STRIP * in.channels : 0) {}
+
+  const Array& array() const { return is_copy_ ? slice_.array : volume_; }
+  Slice slice(Index sample, Index d) const { return {array(), sample, d}; }
+
+  Slice read(Index sample, Index d) const {
+    each_strip(sample, d, [&](auto* voxels, Rows planes, Index count) {
+      copy_run(voxels, 1, &strip_[0], 1, count * in_.channels);
+      copy_transposed({strip_, in_.channels, 1}, planes, count, in_.channels);
+    });
+    return slice(sample, d);
+  }
+
+  void write(Index sample, Index d) const {
+    each_strip(sample, d, [&](auto* voxels, Rows planes, Index count) {
+      copy_transposed({planes.data, planes.row, 1}, {strip_, in_.channels}, in_.channels, count);
+      copy_run(&strip_[0], 1, voxels, 1, count * in_.channels);
+    });
+  }
+
+ private:
+  static constexpr Index STRIP = 32;  // voxels
+
+  template <class Visit>
+  void each_strip(Index sample, Index d, Visit visit) const {
+    const Index bytes = STRIP * in_.channels * volume_.item_bytes();
+    for (Index first = 0; is_copy_ && first < in_.voxels; first += STRIP)
+      Slice(volume_, sample, d).typed(0, first * in_.channels, [&](auto* voxels) {
+        for (Index i = 0; i < bytes; i += CACHE_LINE) prefetch(voxels, 2 * bytes + i);
+        visit(voxels, Rows{slice_.array.floats() + first, slice_.array.stride[1]},
+              std::min(STRIP, in_.voxels - first));
+      });
+  }
+
+  const BlockInputs& in_;
+  const Array& volume_;
+  bool is_copy_;
+  ScratchSlice slice_;
+  Scratch strip_;
+};
+
 // The sheets of a few samples, on their way from one spectrum, to another, or both.
 class Sheets {
  public:
@@ -177,19 +228,20 @@ struct BlockWorkspace {
   const BlockInputs& in;
   std::optional<PlaneTransform> transform;
   OuterSums sums;
+  Planar x;
   Scratch memory;
   Rows centred, mixed;
 
   explicit BlockWorkspace(const BlockInputs& in)
-      : in(in), sums(in.channels, in.channels), memory(2 * in.channels * CHUNK_ROW),
+      : in(in), sums(in.channels, in.channels), x(in, in.x), memory(2 * in.channels * CHUNK_ROW),
         centred{memory, CHUNK_ROW}, mixed{centred[in.channels], CHUNK_ROW} {
     if (in.geometry) transform.emplace(*in.geometry);
   }
 
   // Fills `centred` with a chunk of x - centre.
-  void begin_chunk(const Slice& x, Index sample, Index first, Index count) {
+  void begin_chunk(const Slice& given, Index sample, Index first, Index count) {
     for (Index c = 0; c < in.channels; ++c)
-      x.typed(c, first, [&, to = centred[c]](auto* from) INLINED {
+      given.typed(c, first, [&, to = centred[c]](auto* from) INLINED {
         const Vec centre = splat(in.centre.floats()[sample * in.channels + c]);
         each_part(count, [=](Index i, auto lanes) INLINED {
           store(to + i, keep(load(from + i, lanes) - centre, lanes));

@@ -13,6 +13,11 @@ void attention(int threads, float scale, Array q, Array k, Array v, Array out);
 void attention_backward(int threads, float scale, Array q, Array k, Array v, Array grad_out,
                         Array grad_q, Array grad_k, Array grad_v);
 
+// The same where `weights`, (batch, heads, queries, keys), are small enough to keep.
+void short_attention(int threads, float scale, Array q, Array k, Array v, Array out, Maybe weights);
+void short_attention_backward(int threads, float scale, Array q, Array k, Array v, Array weights,
+                              Array grad_out, Array grad_q, Array grad_k, Array grad_v);
+
 // `log_totals`, (batch, heads, queries), is the base-2 logarithm of each softmax's denominator.
 void softmax_attention(int threads, float scale, Array q, Array k, Array v, Array out,
                        Array log_totals);
@@ -32,7 +37,7 @@ void head_matrices(int threads, float scale, Array qkv, Array out, Array to_quer
 void head_matrices_backward(int threads, float scale, Array qkv, Array out, Array grad_to_query,
                             Array grad_to_output, Array grad_qkv, Array grad_out);
 
-// The fused step of fastops/block/op.py.
+// The fused step of fastops/block/op.py. x, y and their gradients may be channels-last.
 void block(int threads, std::optional<Bases> bases, bool skip, Array x, Array centre, Maybe weight,
            Maybe bias, Maybe far, Maybe y, Maybe spectrum, MaybeDoubles mean,
            MaybeDoubles covariance);
@@ -43,8 +48,8 @@ void block_backward(int threads, std::optional<Bases> bases, bool skip, Array x,
                     MaybeDoubles grad_mean, MaybeDoubles grad_covariance, Array grad_x,
                     Maybe grad_weight, Maybe grad_bias, Maybe grad_far);
 
-// Each channel's mean over the voxels at multiples of the three steps.
-void sampled_mean(int threads, Index d_step, Index h_step, Index w_step, Array x, Array mean);
+// Each channel's mean over the voxels that `_rough_mean` in fastops/block/op.py samples.
+void sampled_mean(int threads, Array x, Array mean);
 
 // The folding of fastops/fold_norm/reference.py. Returns whether terms `most_cancellation` times as
 // large as a sample's variance within channels went into it. `known` replaces that variance.
@@ -57,6 +62,17 @@ void fold_norm_backward(int threads, Doubles mean, Doubles covariance, Maybe spe
                         Array grad_new_bias, Maybe grad_new_far, Doubles grad_mean,
                         Doubles grad_covariance, Maybe grad_spectrum, Maybe grad_far,
                         Maybe grad_weight, Maybe grad_bias, Array grad_gain, Array grad_shift);
+
+// The op of fastops/block/lone.py. Where terms cancel and nothing is `known`, it returns true
+// instead of writing y. `moments` and `folded` are kept for the backward pass.
+bool lone_block(int threads, std::optional<Bases> bases, bool skip, double eps,
+                double most_cancellation, Array x, Maybe mixer, Maybe weight, Maybe bias,
+                Array gain, Array shift, MaybeDoubles known, Array y, Doubles moments,
+                Array folded);
+void lone_block_backward(int threads, std::optional<Bases> bases, bool skip, bool of_x, Array x,
+                         Maybe mixer, Maybe weight, Maybe bias, Array gain, Doubles moments,
+                         Array folded, Array grad_y, Array grad_x, Maybe grad_mixer,
+                         Maybe grad_weight, Maybe grad_bias, Array grad_gain, Array grad_shift);
 
 // With one matrix for each frequency, output = weight (*) input. Writes the `missing` one of the
 // three: the output, or the gradient of the weight or the input when `output` holds a gradient.

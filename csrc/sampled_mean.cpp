@@ -4,13 +4,12 @@
 
 namespace fastops {
 
-void sampled_mean(int threads, Index d_step, Index h_step, Index w_step, Array x, Array mean) {
+void sampled_mean(int threads, Array x, Array mean) {
   require(x.rank == 5 && mean.is_packed_floats({x.size[0], x.size[1]}), "bad volume or mean");
-  const auto sampled = [&](int axis, Index step) {
-    require(step > 0, "bad step");
-    return 1 + (x.size[axis] - 1) / step;
-  };
-  const Index depth = sampled(2, d_step), height = sampled(3, h_step), width = sampled(4, w_step);
+  const auto step = [&](int axis) { return std::max<Index>(x.size[axis] / 8 + 1, 8); };
+  const Index d_step = step(2), h_step = step(3), w_step = step(4);
+  const Index depth = ceil_div(x.size[2], d_step), height = ceil_div(x.size[3], h_step),
+              width = ceil_div(x.size[4], w_step);
   const Index voxels = depth * height * width;
   threads = useful_threads(threads, mean.count() * voxels * 16);  // each is a line to fetch
   parallel_for(threads, mean.count(), [&](int, Index i) {

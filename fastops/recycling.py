@@ -20,11 +20,18 @@ MOST_WAITING = 6
 _waiting: weakref.WeakValueDictionary[int, deque[Tensor]] = weakref.WeakValueDictionary()
 
 
-def new_map(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """As `like.new_empty(shape, dtype=dtype)`."""
+def new_map(
+    like: Tensor,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    order: torch.memory_format = torch.contiguous_format,
+) -> Tensor:
+    """As `torch.empty`, on `like`'s device."""
     is_real = type(like) is Tensor and like.is_cpu
     if not is_real or (size := math.prod(shape) * dtype.itemsize) < SMALLEST_BYTES:
-        return like.new_empty(*shape, dtype=dtype)
+        if order is torch.contiguous_format:
+            return like.new_empty(*shape, dtype=dtype)
+        return torch.empty(*shape, dtype=dtype, device=like.device, memory_format=order)
     waiting = _waiting.setdefault(size, deque(maxlen=MOST_WAITING))
     try:
         memory = waiting.pop()
@@ -33,4 +40,4 @@ def new_map(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     # The storage holds `lease`, whose finaliser alone holds the memory and the queue.
     lease = (ctypes.c_char * size).from_address(memory.data_ptr())
     weakref.finalize(lease, waiting.append, memory).atexit = False
-    return torch.frombuffer(lease, dtype=dtype).resize_(shape)
+    return torch.frombuffer(lease, dtype=dtype).resize_(shape, memory_format=order)

@@ -7,7 +7,14 @@ from hypothesis import strategies as st
 from fastops import selu_attention
 
 from . import oracles
-from .compare import GRADIENT_LAYOUTS, LAYOUTS, assert_close, assert_matches, gradient_like
+from .compare import (
+    GRADIENT_LAYOUTS,
+    LAYOUTS,
+    assert_close,
+    assert_matches,
+    gradient_like,
+    on_each_cpu,
+)
 
 
 def draw_qkv(backend, batch, heads, queries, keys, features, values, dtype=torch.float32):
@@ -121,9 +128,35 @@ def test_empty_axis(backend, axis):
     )
 
 
-def test_scores_are_not_saved_for_backward(kernels):
-    qkv = [each.requires_grad_() for each in draw_qkv(kernels, 1, 1, 64, 64, 2, 2)]
+@on_each_cpu
+@given(
+    st.tuples(*(st.integers(1, most) for most in (2, 5, 300, 256)), *[st.integers(64, 300)] * 2),
+    st.sampled_from(LAYOUTS),
+    st.sampled_from(GRADIENT_LAYOUTS),
+)
+@settings(max_examples=8)
+def test_few_keys_with_many_features(backend, threads, sizes, layout, gradient_layout):
+    """Positive scores stay clear of the jump in SELU's slope, and so do negative ones."""
+    q, k, v = draw_qkv(backend, *sizes)
+    qkv = [layout(each) for each in (q.abs() * q[..., :1].sign(), k.abs() / 8, v)]
+    make_gradient = gradient_like(gradient_layout)
+    assert_matches(selu_attention, oracles.attention, qkv, make_gradient=make_gradient)
+    assert torch.equal(torch.no_grad()(selu_attention)(*qkv), selu_attention(*qkv))
+
+
+def numbers_saved(qkv):
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.numel()), lambda x: x):
-        selu_attention(*qkv)
-    assert sum(saved) == sum(each.numel() for each in qkv)
+        selu_attention(*(each.requires_grad_() for each in qkv))
+    return sum(saved)
+
+
+@pytest.mark.parametrize(("tokens", "features"), [(64, 2), (257, 64)])
+def test_scores_are_not_saved_for_backward(kernels, tokens, features):
+    qkv = draw_qkv(kernels, 1, 1, tokens, tokens, features, features)
+    assert numbers_saved(qkv) == 3 * tokens * features
+
+
+@on_each_cpu
+def test_weights_no_larger_than_the_operands_and_result_are_saved(backend):
+    assert numbers_saved(draw_qkv(backend, 1, 1, 256, 256, 64, 64)) == (3 + 4) * 256 * 64

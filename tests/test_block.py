@@ -6,7 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from fastops import HartleyBlock3d, HartleyConv3d, HartleyMHA3d, feature_maps, idht3d, use_backend
+from fastops import (
+    Activation3d,
+    HartleyBlock3d,
+    HartleyConv3d,
+    HartleyMHA3d,
+    feature_maps,
+    idht3d,
+    use_backend,
+)
 from fastops.block.chain import maps_for_output
 
 from . import oracles
@@ -15,6 +23,8 @@ from .compare import (
     LAYOUTS,
     assert_close,
     assert_module_matches,
+    channels_last,
+    cropped,
     disturbed,
     gradient_like,
     on_each_cpu,
@@ -114,7 +124,8 @@ def test_large_mean_that_all_channels_share(backend, mean):
 
 @pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
 @pytest.mark.parametrize("cause", ["the spectral path undoes W", "W undoes itself"])
-def test_terms_that_cancel(kernels, cause):
+@pytest.mark.parametrize("hands_on", [False, True])
+def test_terms_that_cancel(kernels, cause, hands_on):
     """x has size 300, and z size 1."""
     block = conv_block(2, kernels)
     smooth = idht3d(torch.randn(1, 1, 2, 4, 6), SHAPE) * 300 / 48**0.5
@@ -125,7 +136,8 @@ def test_terms_that_cancel(kernels, cause):
             block.spectral.weight.zero_()
         else:
             block.spectral.weight.copy_(-block.point.weight)
-    assert_close(branch(block, x), in_float64(block, x) - x.double(), 4 * 300 * 2**-23)
+    y = next(feature_maps([block] * (1 + hands_on), x))
+    assert_close(y.double() - x.double(), in_float64(block, x) - x.double(), 4 * 300 * 2**-23)
 
 
 def test_constant_background(backend):
@@ -169,6 +181,52 @@ def test_channels_last_and_unbatched_input(kernels):
     assert y.is_contiguous(memory_format=torch.channels_last_3d)
     assert_close(y, block(x))
     assert_close(block(x[0]), y[0])
+
+
+@on_each_cpu
+@given(
+    shapes_and_modes((5, 24, 24)),
+    st.integers(2, 20),
+    st.sampled_from([torch.float32, torch.bfloat16, torch.float16]),
+    st.sampled_from(
+        [torch.clone, channels_last, lambda x: cropped(x.movedim(1, -1)).movedim(-1, 1)]
+    ),
+    st.sampled_from([torch.Tensor.contiguous, channels_last]),
+)
+def test_channels_last_volumes_and_gradients(backend, sizes, channels, dtype, layout, incoming):
+    shape, modes = sizes
+    block = conv_block(channels, backend, modes).to(dtype)
+    x = layout(backend.randn(2, channels, *shape, dtype=dtype))
+    check(block, x, make_gradient=gradient_like(incoming))
+
+
+@on_each_cpu
+@pytest.mark.parametrize("shape", [(3, 1, 1), (1, 1, 40), (1, 40, 1), (9, 20, 21)])
+@pytest.mark.parametrize("mix", [False, True])
+def test_channels_last_activation_equals_the_contiguous_one(backend, threads, shape, mix):
+    layer, results = disturbed(Activation3d(9, mix)), []
+    x, incoming = backend.randn(2, 2, 9, *shape)
+    for layout in (torch.clone, channels_last):
+        y = layer(leaf := layout(x).requires_grad_())
+        results.append([y, *torch.autograd.grad(y, [leaf, *layer.parameters()], layout(incoming))])
+    assert all(torch.equal(*pair) for pair in zip(*results, strict=True))
+    assert all(each.is_contiguous(memory_format=torch.channels_last_3d) for each in results[1][:2])
+
+
+@on_each_cpu
+def test_a_lone_block_equals_one_that_hands_on(backend):
+    blocks = [conv_block(5, backend) for _ in range(2)]
+    x = backend.randn(2, 5, *SHAPE)
+    assert torch.equal(blocks[0](x), next(feature_maps(blocks, x)))
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_a_large_output_keeps_its_layout_and_may_be_changed_in_place(layout):
+    layer, x = Activation3d(4), layout(torch.randn(1, 4, 64, 64, 65))
+    y = layer(x).relu_()
+    assert y.stride() == x.stride()
+    y.sum().backward()
+    assert_close(layer.norm.bias.grad, 1.0507009873554805 * (y > 0).sum((0, 2, 3, 4)).double())
 
 
 def test_feature_maps_of_unlike_layers(kernels):

@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import fastops
 
-from .compare import assert_close, with_gaps
+from .compare import assert_close, channels_last, with_gaps
 
 ops = torch.ops.fastops
 
@@ -53,6 +53,42 @@ def test_opcheck(kernels):
     for operator, *arguments in samples:
         results = torch.library.opcheck(operator, (*arguments, kernels.name))
         assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+def test_opcheck_of_operators_that_only_a_cpu_has(kernels):
+    def leaves(*shapes):
+        return [with_gaps(torch.randn(shape)).requires_grad_() for shape in shapes]
+
+    x, *parameters = leaves((2, 3, 2, 3, 4), (3, 3), (3, 3), (3,), (3,), (3,))
+    bare = None, None, None, *parameters[3:]
+    for operator, *arguments in [
+        (ops.selu_attention_and_weights, *leaves((1, 2, 3, 4), (1, 2, 5, 4), (1, 2, 5, 6)), 0.5),
+        (ops.lone_block, x, *parameters, 1e-3, torch.float32, [1, 1, 2], True, False),
+        (ops.lone_block, x, *bare, 1e-3, torch.bfloat16, None, False, True),
+    ]:
+        assert set(torch.library.opcheck(operator, tuple(arguments)).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_lone_blocks_compile_with_changing_sizes(layout):
+    block = fastops.HartleyBlock3d(fastops.HartleyConv3d(3, 3, 2))
+    layers = nn.Sequential(block, fastops.Activation3d(3))
+    compiled = torch.compile(layers, fullgraph=True, backend="aot_eager", dynamic=True)
+    for shape in [(2, 3, 4, 5, 6), (4, 3, 7, 6, 9)]:
+        assert_same_with_gradients(compiled, layers, layout(torch.randn(shape)))
+
+
+def test_few_keys_compile_and_map():
+    q, k, v = torch.randn(3, 2, 3, 5, 64)
+
+    def loss(q, k):
+        return fastops.selu_attention(q, k, v[0]).square().sum()
+
+    (want,) = torch.autograd.grad(loss(q.requires_grad_(), k), q)
+    assert_close(torch.vmap(torch.func.grad(loss))(q, k), want)
+    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
+    assert_close(torch.autograd.grad(compiled(q, k), q)[0], want)
 
 
 def assert_same_with_gradients(compiled, layers, x):

@@ -11,7 +11,7 @@ from ..checks import check_floating, check_lengths, check_same_device
 from ..precision import autocast_dtype, cast, function_dtype, without_autocast, working_dtype
 from ..registration import register
 from ..shapes import with_leading, with_rank
-from . import reference
+from . import cpu, reference
 
 
 def selu_attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) -> Tensor:
@@ -35,9 +35,15 @@ def selu_attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) 
     if leading is not None:
         q, k, v = (each.expand(*leading, -1, -1) for each in (q, k, v))
     if q.ndim == 4:
-        return cast(_attention(q, k, v, scale, backend), dtype)
-    out = _attention(with_rank(q, 4), with_rank(k, 4), with_rank(v, 4), scale, backend)
+        return cast(_attend(q, k, v, scale, backend), dtype)
+    out = _attend(with_rank(q, 4), with_rank(k, 4), with_rank(v, 4), scale, backend)
     return cast(with_leading(out, q.shape[:-2], 2), dtype)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, scale: float, backend: str) -> Tensor:
+    if backend == "cpu" and torch.is_grad_enabled() and cpu.is_short(k, v):
+        return _attention_and_weights(q, k, v, scale)[0]
+    return _attention(q, k, v, scale, backend)
 
 
 def _number(scale: float) -> float:
@@ -101,8 +107,43 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return *_attention_backward(*ctx.saved_tensors, grad, *ctx.options), None, None
 
 
+def _empty_pair(q: Tensor, k: Tensor, v: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    weights = q.new_empty(*q.shape[:-1], k.shape[-2], dtype=torch.float32)
+    return _empty_output(q, k, v, scale, "cpu"), weights
+
+
+def _selu_attention_and_weights(
+    q: Tensor, k: Tensor, v: Tensor, scale: float
+) -> tuple[Tensor, Tensor]:
+    out, weights = _empty_pair(q, k, v, scale)
+    if not (q.numel() and v.numel()):
+        return out.zero_(), weights.zero_()
+    cpu.short_attention(q, k, v, scale, out, weights)
+    return out, weights
+
+
+def _pair_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:3], output[1])
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+    ctx.scale = inputs[3]
+
+
+def _pair_backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if grad is None:
+        return (None,) * 4
+    *inputs, weights = ctx.saved_tensors
+    return *_attention_backward(*inputs, grad, ctx.scale, "cpu", weights), None
+
+
 def _empty_gradients(
-    q: Tensor, k: Tensor, v: Tensor, grad: Tensor, scale: float, backend: str
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    grad: Tensor,
+    scale: float,
+    backend: str,
+    weights: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     shape = _output_shape(q, k, v, backend)
     if (grad.shape, grad.dtype, grad.device) != (shape, torch.float32, q.device):
@@ -111,16 +152,27 @@ def _empty_gradients(
 
 
 def _selu_attention_backward(
-    q: Tensor, k: Tensor, v: Tensor, grad: Tensor, scale: float, backend: str
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    grad: Tensor,
+    scale: float,
+    backend: str,
+    weights: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     grads = _empty_gradients(q, k, v, grad, scale, backend)
-    if q.numel() and v.numel():
-        launchers("attention", backend).attention_backward(q, k, v, grad, scale, grads)
-    else:
+    if not (q.numel() and v.numel()):
         for each in grads:
             each.zero_()
+    elif weights is None:
+        launchers("attention", backend).attention_backward(q, k, v, grad, scale, grads)
+    else:
+        cpu.short_attention_backward((q, k, v), weights, grad, scale, grads)
     return grads
 
 
 _attention = register(_selu_attention, _empty_output, _context, _backward, batching=as_one_batch)
+_attention_and_weights = register(
+    _selu_attention_and_weights, _empty_pair, _pair_context, _pair_backward, batching=as_one_batch
+)
 _attention_backward = register(_selu_attention_backward, _empty_gradients, batching=as_one_batch)

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from .. import native
-from ..shapes import contiguous
+from ..fold_norm.reference import MOST_CANCELLATION, as_spectrum, variance_within
+from ..hartley.op import analyse
+from ..shapes import contiguous, with_whole_planes
 from ..summary import Affine
 
 
-def sampled_mean(x: Tensor, steps: Sequence[int], mean: Tensor) -> None:
-    native.run("sampled_mean", *steps, native.readable(x), mean)
+def sampled_mean(x: Tensor, mean: Tensor) -> None:
+    native.run("sampled_mean", native.readable(x), mean)
 
 
 def step(
@@ -47,3 +49,45 @@ def step_backward(
     written = native.writable(grad_x)
     native.run("block_backward", *inputs, *incoming, written, *grad_affine)
     native.write_back(written, grad_x)
+
+
+def lone_block(
+    x: Tensor,
+    parameters: Sequence[Tensor | None],
+    bases: Sequence[Tensor] | None,
+    skip: bool,
+    eps: float,
+    y: Tensor,
+    *kept: Tensor,
+) -> None:
+    inputs = bases, skip, eps, MOST_CANCELLATION, _in_runs(x), *map(contiguous, parameters)
+    written = native.writable(y)
+    cancels = native.run("lone_block", *inputs, None, written, *kept)
+    far, weight = parameters[:2]
+    if cancels and weight is not None:
+        if far is not None and bases is not None:
+            far = as_spectrum(far, analyse(x, [len(each) // 2 for each in bases], 1.0))
+        native.run("lone_block", *inputs, variance_within(x, weight, far).double(), written, *kept)
+    native.write_back(written, y)
+
+
+def lone_block_backward(
+    x: Tensor,
+    saved: Sequence[Tensor | None],
+    bases: Sequence[Tensor] | None,
+    skip: bool,
+    of_x: bool,
+    grad_y: Tensor,
+    grad_x: Tensor,
+    grad_parameters: Sequence[Tensor | None],
+) -> None:
+    inputs = bases, skip, of_x, _in_runs(x), *map(contiguous, saved), _in_runs(grad_y)
+    written = native.writable(grad_x)
+    native.run("lone_block_backward", *inputs, written, *grad_parameters)
+    native.write_back(written, grad_x)
+
+
+def _in_runs(volume: Tensor) -> Tensor:
+    """Readable, with whole planes or channels-last."""
+    is_interleaved = volume.is_contiguous(memory_format=torch.channels_last_3d)
+    return native.readable(volume if is_interleaved else with_whole_planes(volume))

@@ -19,6 +19,7 @@ from ..precision import cast, function_dtype, layer_dtype, without_autocast, wor
 from ..shapes import is_unbatched
 from ..summary import Summarised, values_of
 from . import op, reference
+from .lone import lone_block
 
 # What one Triton program can hold. Beyond it, the block runs unfused around the fused transforms.
 GPU_CHANNELS, GPU_WIDTH_MODES = 64, 31
@@ -67,12 +68,17 @@ class Activation3d(nn.Module):
             if not self._fuses(values, backend):
                 y = cast(self._unfused(cast(values, working_dtype(values))), dtype)
             else:
-                ours = _layout_of(spectral)
+                ours, skip = _layout_of(spectral), self._has_skip()
+                theirs = self._layout_for(following, ours, values, backend)
+                mixer = None if spectral is None else spectral.shared_matrix()
+                is_lone = backend == "cpu" and values is x and not theirs
+                if is_lone and (spectral is None or mixer is not None):
+                    return lone_block(values, mixer, ours[0], self.point, norm, skip, dtype)
                 if not isinstance(x, Summarised):
                     x = op.summarise(values.contiguous(), *ours, backend)
-                affine = fold_norm(x, self.point, _far(spectral, x), norm, backend)
-                inputs = x.values, affine, self._has_skip()
-                if theirs := self._layout_for(following, ours, values, backend):
+                far = _far(spectral, x) if mixer is None else mixer
+                inputs = x.values, fold_norm(x, self.point, far, norm, backend), skip
+                if theirs:
                     return op.step_and_summarise(*inputs, *theirs, dtype, backend)
                 y = op.step(*inputs, dtype, backend)
         return y.contiguous(memory_format=memory_format(is_channels_last(values)))
@@ -113,8 +119,6 @@ def _layout_of(spectral: SpectralLayer | None) -> Layout:
 def _far(spectral: SpectralLayer | None, x: Summarised) -> Tensor | None:
     if spectral is None or x.spectrum is None:
         return None
-    if (matrix := spectral.shared_matrix()) is not None:
-        return matrix
     if spectral.norm == "forward":
         return spectral.mix(x.spectrum)
     scale = math.prod(list(x.values.shape[2:])) ** (1 - norm_power(spectral.norm))

@@ -271,10 +271,10 @@ def _empty_mean(x: Tensor, backend: str = "reference") -> Tensor:
 
 def _rough_mean(x: Tensor, backend: str = "reference") -> Tensor:
     """An operator, since tracing these steps would tie a graph to a range of sizes."""
-    d, h, w = (max(size // 8 + 1, 8) for size in x.shape[2:])
     if backend != "cpu" or not x.numel():
+        d, h, w = (max(size // 8 + 1, 8) for size in x.shape[2:])
         return x[:, :, ::d, ::h, ::w].mean((2, 3, 4), dtype=torch.float32).contiguous()
-    cpu.sampled_mean(x, (d, h, w), mean := _empty_mean(x))
+    cpu.sampled_mean(x, mean := _empty_mean(x))
     return mean
 
 

@@ -22,12 +22,17 @@ def fold_norm(
     if backend != "cpu":
         far = None if far is None else reference.as_spectrum(far, x.spectrum)
         return reference.fold_norm(x, point, far, norm)
-    layer = (None, None) if point is None else (_single(point.weight), _single(point.bias))
     centre, weight, bias, waves, _ = _fold(
         *(x.values.detach(), x.mean, x.covariance, None if far is None else x.spectrum, far),
-        *(*layer, _single(norm.weight), _single(norm.bias), norm.eps),
+        *(*folded_parameters(point, norm), norm.eps),
     )
     return Affine(centre, weight, bias, None if far is None else waves)
+
+
+def folded_parameters(point: nn.Linear | None, norm: nn.GroupNorm) -> tuple[Tensor | None, ...]:
+    """The weight, bias, gain and shift, as the C++ takes them."""
+    layer = (None, None) if point is None else (_single(point.weight), _single(point.bias))
+    return *layer, _single(norm.weight), _single(norm.bias)
 
 
 def _single(parameter: Tensor) -> Tensor:
