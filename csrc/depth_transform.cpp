@@ -7,7 +7,7 @@ namespace fastops {
 namespace {
 
 constexpr Index STRIP = 2 * PANEL;  // columns of the sheets that one task takes
-constexpr Index SHORTEST_RUN = LANES == 16 ? 4 : LANES;  // only AVX-512 stores a part quickly
+constexpr Index SHORTEST_RUN = 4;   // that is worth a vector
 
 Index cas_rows(const Geometry& g) { return ceil_div(2 * g.width.modes, SQUARE) * SQUARE + 1; }
 

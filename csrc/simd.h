@@ -197,6 +197,16 @@ INLINE void store(float* to, Vec x, int lanes) { _mm512_mask_storeu_ps(to, mask(
 INLINE Vec load(const float* from, int lanes) {
   return _mm256_maskload_ps(from, __m256i(first_lanes(lanes)));
 }
+// In pieces of four, two and one: AVX2's masked store takes dozens of cycles on AMD processors.
+INLINE void store(float* to, Vec x, int lanes) {
+  if (lanes >= LANES) return store(to, x);
+  if (lanes <= 0) return;
+  __m128 rest = _mm256_castps256_ps128(x);
+  if (lanes & 4) _mm_storeu_ps(to, rest), rest = _mm256_extractf128_ps(x, 1), to += 4;
+  if (lanes & 2)
+    _mm_storel_pi(reinterpret_cast<__m64*>(to), rest), rest = _mm_movehl_ps(rest, rest), to += 2;
+  if (lanes & 1) _mm_store_ss(to, rest);
+}
 #endif
 
 // Lane i of the result is the sum of the lanes of x[i].
