@@ -143,7 +143,8 @@ class Scratch {
 template <class From, class To>
 INLINE void copy_run(const From* from, Index from_step, To* to, Index to_step, Index count) {
   if (from_step != 1 || to_step != 1)
-    for (Index i = 0; i < count; ++i) write(to + i * to_step, read(from + i * from_step));
+    _Pragma("GCC unroll 4") for (Index i = 0; i < count; ++i)
+      write(to + i * to_step, read(from + i * from_step));
   else if (count < LANES) store(to, load(from, int(count)), int(count));
   else each_vector(count, [&](Index i) { store(to + i, load(from + i)); });
 }

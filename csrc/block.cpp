@@ -37,6 +37,16 @@ Vec activate(const float* centred, float* mixed, const float* far, Item* y, Inde
   return sum;
 }
 
+// Of a padded row. Three sums, since one would wait for each addition.
+INLINE Vec add_up(const float* row, Index count, Lookahead ahead) {
+  Vec sums[TILE_VECTORS] = {};
+  Index i = 0;
+  for (; i + PANEL <= count; i += PANEL, ahead.steps<TILE_VECTORS>())
+    each_of(sums, [&](int at, Vec& sum) INLINED { sum += load(row + i + at); });
+  for (; i < count; i += LANES, ahead.step()) sums[0] += load(row + i);
+  return sums[0] + sums[1] + sums[2];
+}
+
 void finish_slice(Workspace& w, Index sample, const Slice& x, const Slice& far, const Slice& y,
                   const Slice& next_y, bool wants_sums) {
   const BlockInputs& in = w.in;
@@ -55,8 +65,7 @@ void finish_slice(Workspace& w, Index sample, const Slice& x, const Slice& far, 
               in.vector(in.bias, sample)[c], in.shift(sample, c), in.skip, ahead,
               next_y.fetch(c, first));
         });
-      else
-        for (Index i = 0; i < count; i += LANES, ahead.step()) sum += load(w.centred[c] + i);
+      else sum = add_up(w.centred[c], count, ahead);
       if (wants_sums) w.sums.add_alone(c, sum);
     }
     if (wants_sums) w.sums.add_symmetric(in.weight ? w.mixed : w.centred, count);

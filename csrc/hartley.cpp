@@ -7,6 +7,7 @@ namespace {
 
 enum class Direction { FORWARD, INVERSE };
 
+constexpr Index NARROW = 4;          // samples
 constexpr Index FETCH_AHEAD = 2048;  // elements: memory takes longer to answer than a small plane
 
 // Some threads, and their buffers, for transforming up to `most` bundles at once.
@@ -47,8 +48,33 @@ class Team {
   DepthTransform depth_;
 };
 
-void transform(Direction direction, int threads, const Bases& bases, float scale,
-               const Array& volume, const Spectrum& spectrum) {
+// The transform is the same along each axis, so they are taken in their order in memory. A last
+// axis that would fill little of a vector goes first instead.
+std::array<int, 3> order_of_axes(const Array& volume) {
+  std::array order{0, 1, 2};
+  std::sort(order.begin(), order.end(), [&](int a, int b) {
+    return std::pair{volume.stride[2 + a], b} > std::pair{volume.stride[2 + b], a};
+  });
+  const bool is_narrow = volume.stride[2 + order[2]] == 1 && volume.size[2 + order[2]] <= NARROW &&
+                         volume.size[2 + order[1]] >= LANES;
+  if (is_narrow) std::rotate(order.begin(), order.begin() + 2, order.end());
+  return order;
+}
+
+void reorder(Bases& bases, Array& volume, Spectrum& spectrum) {
+  const auto apply = [order = order_of_axes(volume)](auto* values) {
+    const std::array moved{values[order[0]], values[order[1]], values[order[2]]};
+    std::copy(moved.begin(), moved.end(), values);
+  };
+  apply(bases.data());
+  for (Index* each : {&volume.size[2], &volume.stride[2], &spectrum.groups[0],
+                      &spectrum.group_stride[0], &spectrum.members[0], &spectrum.member_stride[0]})
+    apply(each);
+}
+
+void transform(Direction direction, int threads, Bases bases, float scale, Array volume,
+               Spectrum spectrum) {
+  reorder(bases, volume, spectrum);
   threads = useful_threads(threads, volume.count());
   const Index batch = volume.size[0], channels = volume.size[1];
   const bool interleaved = channels > 1 && volume.stride[1] == 1 && volume.stride[4] == channels;

@@ -1,7 +1,7 @@
 // For each head, to_query = scale Q^T K and to_output = V^T O^T, from its rows Q, K and V of the
 // projections and its columns O of the output's.
 #include "kernels.h"
-#include "multiply.h"
+#include "large_product.h"
 #include "parallel.h"
 
 namespace fastops {
@@ -13,6 +13,14 @@ struct Matrix {
 
   Matrix transposed() const { return {data, columns, rows, step, row}; }
 };
+
+// to = scale a b
+void product(float scale, const Matrix& a, const Matrix& b, const Matrix& to) {
+  large_product(a.rows, b.columns, b.rows, {a.data, a.row, a.step}, {b.data, b.row, b.step},
+                {to.data, to.row});
+  for (Index i = 0; scale != 1 && i < to.rows; ++i)
+    for (Index j = 0; j < to.columns; ++j) to.data[i * to.row + j] *= scale;
+}
 
 struct Sizes {
   Index heads, channels, outputs, width;
@@ -45,21 +53,10 @@ struct Sizes {
     return {matrices.floats() + head * channels * columns, channels, columns, columns, 1};
   }
 
-  // visit(head, product), where product(scale, a, b, to) writes scale a b.
   template <class Visit>
   void each_head(int threads, Visit visit) const {
-    const Index most = padded(std::max(channels, width)) * padded(std::max(channels, outputs));
     threads = useful_threads(threads, heads * width * channels * (channels + outputs) / 32);
-    const auto copies = per_thread<Scratch>(threads, most);
-    parallel_for(threads, heads, [&](int thread, Index head) {
-      visit(head, [&](float scale, const Matrix& a, const Matrix& b, const Matrix& to) {
-        const Rows right{copies[thread], padded(b.columns)};
-        copy_padded({b.data, b.row, b.step}, right, b.rows, b.columns);
-        scale_row(scale, right.data, b.rows * right.row);
-        multiply(a.rows, b.columns, b.rows, {a.data, a.row, a.step}, right,
-                 Write{{}, nullptr, to.data, to.row, b.columns});
-      });
-    });
+    parallel_for(threads, heads, [&](int, Index head) { visit(head); });
   }
 };
 
@@ -68,7 +65,7 @@ struct Sizes {
 void head_matrices(int threads, float scale, Array qkv, Array out, Array to_query,
                    Array to_output) {
   const Sizes n(qkv, out, to_query, to_output);
-  n.each_head(threads, [&](Index head, auto product) {
+  n.each_head(threads, [&](Index head) {
     const Matrix q = n.projection(qkv, 0, head), k = n.projection(qkv, 1, head),
                  v = n.projection(qkv, 2, head), o = n.output(out, head);
     product(scale, q.transposed(), k, n.of_head(to_query, head));
@@ -80,7 +77,7 @@ void head_matrices_backward(int threads, float scale, Array qkv, Array out, Arra
                             Array grad_to_output, Array grad_qkv, Array grad_out) {
   const Sizes n(qkv, out, grad_to_query, grad_to_output);
   n.check(grad_qkv, grad_out);
-  n.each_head(threads, [&](Index head, auto product) {
+  n.each_head(threads, [&](Index head) {
     const Matrix q = n.projection(qkv, 0, head), k = n.projection(qkv, 1, head),
                  v = n.projection(qkv, 2, head), o = n.output(out, head);
     const Matrix of_query = n.of_head(grad_to_query, head),

@@ -83,7 +83,8 @@ void mix_channels(int threads, Index missing, Array weight, Array input, Array o
 // The same with complex matrices. The spectra are (batch, depth, height, width, channels).
 void fourier_conv(int threads, Index missing, Array weight, Array input, Array output);
 
-// Of channels-last maps. `moments` are each sample's mean and 1 / deviation.
+// Of maps that are all contiguous, or all channels-last. `moments` are each sample's mean and
+// 1 / deviation.
 void volume_norm(int threads, Index activation, double eps, Array x, Array gain, Array shift,
                  Array y, Doubles moments);
 void volume_norm_backward(int threads, Index activation, Array x, Array gain, Array y,

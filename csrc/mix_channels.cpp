@@ -1,5 +1,8 @@
 // One channel matrix for all frequencies: output = weight input.
+#include <numeric>
+
 #include "kernels.h"
+#include "large_product.h"
 #include "outer_sums.h"
 #include "parallel.h"
 
@@ -7,22 +10,25 @@ namespace fastops {
 namespace {
 
 constexpr Index CHUNK = 192, CHUNK_ROW = CHUNK + 16;  // frequencies
+constexpr Index WIDE = 64;                            // channels, whose chunks outgrow a cache
 constexpr Index MOST_PARTS = 16;                      // of a sum, for each thread
 
 // A batch of spectra, in chunks of frequencies that are numbered through the batch.
 struct Chunks {
   float* data;
-  Index channels, frequencies, in_sample, total;
+  Index batch, channels, frequencies, in_sample, total;
 
   explicit Chunks(const Array& spectra)
-      : data(spectra.floats()), channels(spectra.size[1]),
+      : data(spectra.floats()), batch(spectra.size[0]), channels(spectra.size[1]),
         frequencies(spectra.size[2] * spectra.size[3] * spectra.size[4]),
-        in_sample(ceil_div(frequencies, CHUNK)), total(spectra.size[0] * in_sample) {}
+        in_sample(ceil_div(frequencies, CHUNK)), total(batch * in_sample) {}
 
   Index count(Index i) const { return std::min(CHUNK, frequencies - i % in_sample * CHUNK); }
   float* start(Index i) const {
     return data + i / in_sample * channels * frequencies + i % in_sample * CHUNK;
   }
+
+  Rows sample(Index i) const { return {data + i * channels * frequencies, frequencies}; }
 
   // A copy, padded with zeros.
   Rows read(Index i, float* memory) const {
@@ -54,6 +60,38 @@ void sum_products(int threads, const Chunks& a, const Chunks& b, float* to) {
   sums.write_matrices(b.channels, to);
 }
 
+// Whole vectors of columns, in enough shares to give `threads` one each.
+Index share_of_columns(Index columns, Index threads) {
+  return padded(even_share(columns, std::min(CHUNK, ceil_div(columns, threads))));
+}
+
+void apply_wide(int threads, Scalars matrix, const Chunks& from, const Chunks& to) {
+  const Scratch copy(matrix.step == 1 ? 0 : to.channels * padded(from.channels));
+  if (matrix.step != 1) {  // down a column, each number would be in another line
+    copy_padded(matrix, {copy, padded(from.channels)}, to.channels, from.channels);
+    matrix = {copy, padded(from.channels), 1};
+  }
+  const Index step = share_of_columns(from.frequencies, threads / std::gcd(from.batch, threads));
+  const Index shares = ceil_div(from.frequencies, step);
+  parallel_for(threads, from.batch * shares, [&](int, Index task) {
+    const Index sample = task / shares, j = task % shares * step;
+    large_product(to.channels, std::min(step, from.frequencies - j), from.channels, matrix,
+                  {from.sample(sample).data + j, from.frequencies, 1},
+                  {to.sample(sample).data + j, to.frequencies});
+  });
+}
+
+void sum_wide_products(int threads, const Chunks& a, const Chunks& b, float* to) {
+  const Index step = share_of_columns(b.channels, threads);
+  parallel_for(threads, ceil_div(b.channels, step), [&](int, Index share) {
+    const Index j = share * step;
+    for (Index sample = 0; sample < a.batch; ++sample)
+      large_product(a.channels, std::min(step, b.channels - j), a.frequencies,
+                    {a.sample(sample).data, a.frequencies, 1},
+                    {b.sample(sample)[j], 1, b.frequencies}, {to + j, b.channels}, sample > 0);
+  });
+}
+
 }  // namespace
 
 void mix_channels(int threads, Index missing, Array weight, Array input, Array output) {
@@ -65,9 +103,12 @@ void mix_channels(int threads, Index missing, Array weight, Array input, Array o
           "the weight and the spectra do not match");
   threads = useful_threads(threads, input.count() * outputs / 16);
   const Chunks in(input), out(output);
-  if (missing == WEIGHT) sum_products(threads, out, in, weight.floats());
-  else if (missing == INPUT) apply(threads, {weight.floats(), 1, inputs}, out, in);
-  else apply(threads, {weight.floats(), inputs, 1}, in, out);
+  const bool is_wide = std::min(inputs, outputs) >= WIDE;
+  const auto sum = is_wide ? sum_wide_products : sum_products;
+  const auto times = is_wide ? apply_wide : apply;
+  if (missing == WEIGHT) sum(threads, out, in, weight.floats());
+  else if (missing == INPUT) times(threads, {weight.floats(), 1, inputs}, out, in);
+  else times(threads, {weight.floats(), inputs, 1}, in, out);
 }
 
 }  // namespace fastops

@@ -2,30 +2,12 @@
 // plain products, with features along the vector lanes, and the backward pass recomputes nothing.
 #include "attention_operands.h"
 #include "kernels.h"
+#include "large_product.h"
 
 namespace fastops {
 namespace {
 
-constexpr Index MOST_ROWS = 256;            // of a band, which stays in the second cache
-constexpr Index MOST_DEPTH = 6144 / PANEL;  // of a panel, which stays in the first
-
-Index even_share(Index count, Index most) { return ceil_div(count, ceil_div(count, most)); }
 Rows rows_of(Tokens tokens) { return {tokens.data, tokens.token}; }
-
-// to = a b, whatever the factors' strides.
-void product(Index rows, Index columns, Index depth, Scalars a, Scalars b, Rows to) {
-  alignas(CACHE_LINE) float memory[MOST_DEPTH * PANEL];
-  const Index step = even_share(depth, MOST_DEPTH);
-  NoLookahead idle;
-  for (Index p = 0; p < depth; p += step)
-    each_panel(columns, [&](Index j, auto vectors) {
-      const Rows panel{memory, vectors * LANES}, sums{to.data + j, to.row};
-      const Index count = std::min(step, depth - p), width = std::min(panel.row, columns - j);
-      copy_padded({b.data + p * b.row + j * b.step, b.row, b.step}, panel, count, width);
-      multiply_panel<vectors>(rows, 0, count, {a.data + p * a.step, a.row, a.step}, panel,
-                              Write{p ? sums : Rows{}, nullptr, sums.data, to.row, width}, idle);
-    });
-}
 
 // Threads take different heads or, where those do not share out evenly, work on one together.
 struct Teams {
@@ -35,7 +17,7 @@ struct Teams {
       : count(heads % threads == 0 || heads >= 8 * threads ? threads : 1), size(threads / count) {}
 
   Index band(Index rows) const {
-    return even_share(rows, std::min(MOST_ROWS, ceil_div(rows, size)));
+    return even_share(rows, std::min(BAND_ROWS, ceil_div(rows, size)));
   }
 
   // visit(thread of the team, first row, rows)
@@ -63,16 +45,16 @@ void short_attention(int threads, float scale, Array q, Array k, Array v, Array 
     teams.each_band(in.queries, [&](int thread, Index first, Index count) {
       const Tokens band = weights ? Tokens::of(*weights, head).from(first)
                                   : Tokens{bands[team + thread], in.keys, 1};
-      product(count, in.keys, in.features, Tokens::of(q, head).from(first).by_token(),
-              keys.k.by_feature(), rows_of(band));
+      large_product(count, in.keys, in.features, Tokens::of(q, head).from(first).by_token(),
+                    keys.k.by_feature(), rows_of(band));
       map_selu(
           count * in.keys,
           [scale, from = band.data](Index i, auto lanes) INLINED {
             return scale * load(from + i, lanes);
           },
           [to = band.data](Index i, auto lanes, Vec value) INLINED { store(to + i, value, lanes); });
-      product(count, in.values, in.keys, band.by_token(), keys.v.by_token(),
-              rows_of(Tokens::of(out, head).from(first)));
+      large_product(count, in.values, in.keys, band.by_token(), keys.v.by_token(),
+                    rows_of(Tokens::of(out, head).from(first)));
     });
   });
 }
@@ -89,20 +71,20 @@ void short_attention_backward(int threads, float scale, Array q, Array k, Array 
     const Tokens grad_scores{memory[team], in.keys, 1};
     teams.each_band(in.queries, [&](int, Index first, Index count) {
       const Tokens band = grad_scores.from(first);
-      product(count, in.keys, in.values, of(grad_out).from(first).by_token(), of(v).by_feature(),
-              rows_of(band));
+      large_product(count, in.keys, in.values, of(grad_out).from(first).by_token(), of(v).by_feature(),
+                    rows_of(band));
       const float* kept = of(weights).from(first).data;
       each_part(count * in.keys, [=, to = band.data](Index i, auto lanes) INLINED {
         store(to + i, scale * load(to + i, lanes) * selu_slope(load(kept + i, lanes)), lanes);
       });
-      product(count, in.features, in.keys, band.by_token(), of(k).by_token(),
-              rows_of(of(grad_q).from(first)));
+      large_product(count, in.features, in.keys, band.by_token(), of(k).by_token(),
+                    rows_of(of(grad_q).from(first)));
     });
     teams.each_band(in.keys, [&](int, Index first, Index count) {
-      product(count, in.features, in.queries, {grad_scores.data + first, 1, in.keys},
-              of(q).by_token(), rows_of(of(grad_k).from(first)));
-      product(count, in.values, in.queries, {of(weights).data + first, 1, in.keys},
-              of(grad_out).by_token(), rows_of(of(grad_v).from(first)));
+      large_product(count, in.features, in.queries, {grad_scores.data + first, 1, in.keys},
+                    of(q).by_token(), rows_of(of(grad_k).from(first)));
+      large_product(count, in.values, in.queries, {of(weights).data + first, 1, in.keys},
+                    of(grad_out).by_token(), rows_of(of(grad_v).from(first)));
     });
   });
 }

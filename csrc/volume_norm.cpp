@@ -1,4 +1,4 @@
-// A norm over each sample of a channels-last map, with the activation that follows it.
+// A norm over each sample of a map, with the activation that follows it.
 #include <cmath>
 
 #include "activations.h"
@@ -11,7 +11,7 @@ namespace {
 
 enum Activation { IDENTITY, RELU, SELU };
 
-constexpr Index RUN_FLOATS = 768, RUNS_IN_PART = 32;
+constexpr Index RUN_FLOATS = 768, PART_FLOATS = 32 * RUN_FLOATS;
 
 bool is_channels_last(Array x) {
   std::rotate(&x.size[1], &x.size[2], &x.size[5]);
@@ -19,40 +19,64 @@ bool is_channels_last(Array x) {
   return x.rank == 5 && x.contiguous_from(0);
 }
 
-// A sample is cut into runs of whole voxels, along which a channel's numbers repeat.
+// Some numbers that lie side by side: whole voxels of a channels-last map, or part of one channel.
+struct Run {
+  Index at, count;
+  bool is_planar;
+  Index channel;
+
+  // `values` is what Layout::repeated gives.
+  INLINE Vec of_channels(const float* values, Index i) const {
+    return is_planar ? splat(values[channel]) : load(values + i);
+  }
+};
+
+// A sample is cut into stretches, which are its channels or else all of it, and those into runs.
 struct Layout {
-  Index batch, channels, size, run, parts;
+  bool is_planar;
+  Index batch, channels, size, stretch, run, runs_in_stretch, runs, runs_in_part, parts;
 
   Layout(const Array& x, const Array& gain, const Doubles& moments, Index activation)
-      : batch(x.size[0]), channels(x.size[1]) {
-    require(is_channels_last(x) && moments.has_shape({batch, 2}) && activation <= SELU,
+      : is_planar(!is_channels_last(x)), batch(x.size[0]), channels(x.size[1]) {
+    require(fits(x) && moments.has_shape({batch, 2}) && activation <= SELU,
             "bad map, moments or activation");
-    size = x.count() / batch, run = channels * ceil_div(RUN_FLOATS, channels);
-    parts = ceil_div(size, run * RUNS_IN_PART);
+    size = x.count() / batch, stretch = is_planar ? size / channels : size;
+    run = is_planar ? std::min(stretch, RUN_FLOATS) : whole_voxels();
+    runs_in_stretch = ceil_div(stretch, run), runs = size / stretch * runs_in_stretch;
+    runs_in_part = ceil_div(PART_FLOATS, run), parts = ceil_div(runs, runs_in_part);
     check_vector(gain);
   }
+
+  bool fits(const Array& map) const {
+    return is_planar ? map.rank == 5 && map.contiguous_from(0) : is_channels_last(map);
+  }
+  Index whole_voxels() const { return channels * ceil_div(RUN_FLOATS, channels); }
 
   void check_vector(const Array& vector) const {
     require(vector.is_packed_floats({channels}), "bad gain or shift");
   }
 
-  static void check_alike(const Array& x, const Array& other) {
-    require(other.size == x.size && is_channels_last(other) && other.is_bfloat16 == x.is_bfloat16,
-            "the maps must have one shape and type");
+  void check_alike(const Array& x, const Array& other) const {
+    require(other.size == x.size && fits(other) && other.is_bfloat16 == x.is_bfloat16,
+            "the maps must have one shape, layout and type");
   }
 
   Scratch repeated(const Array& vector) const {
-    Scratch values = Scratch::zeros(padded(run));
-    for (Index i = 0; i < run; i += channels) std::copy_n(vector.floats(), channels, values + i);
+    Scratch values = Scratch::zeros(padded(whole_voxels()));
+    for (Index i = 0; i < whole_voxels(); i += channels)
+      std::copy_n(vector.floats(), channels, values + i);
     return values;
   }
 
-  // visit(offset, count) for the runs of a task, which is sample * parts + part.
+  // visit(Run) for those of a task, which is sample * parts + part.
   template <class Visit>
   INLINE void each_run(Index task, Visit visit) const {
-    const Index first = task % parts * run * RUNS_IN_PART;
-    for (Index i = first; i < std::min(size, first + run * RUNS_IN_PART); i += run)
-      visit(task / parts * size + i, std::min(run, size - i));
+    const Index first = task % parts * runs_in_part;
+    for (Index i = first; i < std::min(runs, first + runs_in_part); ++i) {
+      const Index channel = i / runs_in_stretch, start = i % runs_in_stretch * run;
+      visit(Run{task / parts * size + channel * stretch + start, std::min(run, stretch - start),
+                is_planar, channel});
+    }
   }
 };
 
@@ -102,7 +126,7 @@ void forward(int threads, const Layout& n, Index activation, double eps, const I
   std::vector<Moments> parts(n.batch * n.parts);
   parallel_for(threads, parts.size(), [&](int, Index task) {
     Moments part;
-    n.each_run(task, [&](Index at, Index count) { part.add(moments_of(x + at, count)); });
+    n.each_run(task, [&](Run run) { part.add(moments_of(x + run.at, run.count)); });
     parts[task] = part;
   });
   for (Index sample = 0; sample < n.batch; ++sample) {
@@ -113,9 +137,11 @@ void forward(int threads, const Layout& n, Index activation, double eps, const I
   }
   parallel_for(threads, parts.size(), [&](int, Index task) {
     const Standardise standardise(moments, task / n.parts);
-    n.each_run(task, [=](Index at, Index count) {
+    n.each_run(task, [=](Run run) {
+      const Index at = run.at, count = run.count;
       const auto give = [=](Index i, auto lanes) INLINED {
-        return fma(standardise(load(x + at + i, lanes)), load(gain + i), load(shift + i));
+        return fma(standardise(load(x + at + i, lanes)), run.of_channels(gain, i),
+                   run.of_channels(shift, i));
       };
       const auto take = [=](Index i, auto lanes, Vec u) INLINED { store(y + at + i, u, lanes); };
       if (activation == SELU) return map_selu(count, give, take);
@@ -144,16 +170,28 @@ void backward(int threads, const Layout& n, Index activation, const Item* x, con
     const Standardise standardise(moments, task / n.parts);
     float *alone = scratch[thread], *weighted = alone + row, *part = sums.part(0, task);
     std::fill_n(alone, 2 * row, 0.f);
-    n.each_run(task, [=](Index at, Index count) {
-      each_part(count, [=](Index i, auto lanes) INLINED {
-        const Vec grad = before_activation(at + i, lanes);
-        const Vec product = keep(grad * standardise(load(x + at + i, lanes)), lanes);
-        store(alone + i, load(alone + i) + grad);
-        store(weighted + i, load(weighted + i) + product);
-      });
-    });
     std::fill_n(part, 2 * channels, 0.f);
-    for (Index i = 0; i < n.run; i += channels)
+    // add(place in the run, the gradient, its product with the standardised x)
+    const auto each_term = [=](Run run, auto add) INLINED {
+      each_part(run.count, [=](Index i, auto lanes) INLINED {
+        const Vec grad = before_activation(run.at + i, lanes);
+        add(i, grad, keep(grad * standardise(load(x + run.at + i, lanes)), lanes));
+      });
+    };
+    n.each_run(task, [=](Run run) {
+      if (!run.is_planar)
+        return each_term(run, [=](Index i, Vec grad, Vec product) INLINED {
+          store(alone + i, load(alone + i) + grad);
+          store(weighted + i, load(weighted + i) + product);
+        });
+      Vec grads{}, products{};
+      each_term(run, [&](Index, Vec grad, Vec product) INLINED {
+        grads += grad, products += product;
+      });
+      part[run.channel] += lane_sum(grads);
+      part[channels + run.channel] += lane_sum(products);
+    });
+    for (Index i = 0; !n.is_planar && i < n.run; i += channels)
       for (Index c = 0; c < channels; ++c) {
         part[c] += alone[i + c];
         part[channels + c] += weighted[i + c];
@@ -173,9 +211,9 @@ void backward(int threads, const Layout& n, Index activation, const Item* x, con
     const Index sample = task / n.parts;
     const Standardise standardise(moments, sample);
     const float mean = float(means[2 * sample]), slope = float(means[2 * sample + 1]);
-    n.each_run(task, [=](Index at, Index count) {
-      each_part(count, [=](Index i, auto lanes) INLINED {
-        const Vec own = before_activation(at + i, lanes) * load(gain + i);
+    n.each_run(task, [=](Run run) {
+      each_part(run.count, [=, at = run.at](Index i, auto lanes) INLINED {
+        const Vec own = before_activation(at + i, lanes) * run.of_channels(gain, i);
         const Vec shared = mean + slope * standardise(load(x + at + i, lanes));
         store(grad_x + at + i, (own - shared) * standardise.scale, lanes);
       });

@@ -15,6 +15,7 @@ from fastops import (
     idht3d,
     use_backend,
 )
+from fastops.block import unfused
 from fastops.block.chain import maps_for_output
 
 from . import oracles
@@ -49,8 +50,28 @@ def in_float64(module, x):
         return copy.deepcopy(module).double()(x.double())
 
 
+@on_each_cpu
+@pytest.mark.parametrize("channels", [32, 67])
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_wide_maps_of_few_voxels(backend, channels, layout, dtype):
+    block = conv_block(channels, backend).to(dtype)
+    x = layout(backend.randn(2, channels, *SHAPE, dtype=dtype))
+    assert unfused.is_faster(x) and block(x).stride() == x.stride()
+    check(block, x)
+
+
+@pytest.mark.parametrize("mix", [False, True])
+def test_wide_activation_and_the_blocks_after_it(mix):
+    layers = nn.Sequential(Activation3d(40, mix), HartleyBlock3d(HartleyMHA3d(40, MODES, 2)))
+    x = torch.randn(2, 40, *SHAPE)
+    for i, got in enumerate(feature_maps(disturbed(layers), x)):
+        assert_close(got, in_float64(layers[: i + 1], x))
+
+
 @pytest.mark.parametrize("channels", [2, 7, 8, 12, 24, 32])
-def test_widths(backend, channels):
+def test_widths(backend, channels, monkeypatch):
+    monkeypatch.setattr(unfused, "LEAST_CHANNELS", 64)
     check(conv_block(channels, backend), backend.randn(2 if channels < 8 else 1, channels, *SHAPE))
 
 

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastops.attention_mix.op import attention_mix
@@ -104,10 +104,10 @@ def norm_oracle(activation):
     return lambda x, gain, shift: function(F.group_norm(x.contiguous(), 1, gain, shift, 1e-3))
 
 
-def check_norm(shape, activation, layout=torch.clone, dtype=None):
+def check_norm(shape, activation, layout=torch.clone, dtype=None, channels_last=True):
     inputs = [layout(torch.randn(each, dtype=dtype)) for each in (shape, shape[1:2], shape[1:2])]
     assert_matches(
-        lambda *inputs: volume_norm(*inputs, 1e-3, activation),
+        lambda *inputs: volume_norm(*inputs, 1e-3, activation, channels_last),
         norm_oracle(activation),
         inputs,
         make_gradient=gradient_like(layout),
@@ -133,6 +133,13 @@ def test_mix_channels(backend, drawn, layout):
 
 
 @on_each_cpu
+@given(st.tuples(st.integers(1, 3), *[st.integers(64, 600)] * 2), sizes(3, 9, 30))
+@settings(max_examples=6)
+def test_mix_many_channels(backend, widths, shape):
+    check_mix_channels(*widths, *shape)
+
+
+@on_each_cpu
 @given(sizes(2, 5, 110, 110, 40, 30), st.sampled_from(LAYOUTS[:4]))
 def test_softmax_attention(backend, drawn, layout):
     check_softmax(*drawn, layout)
@@ -152,8 +159,9 @@ def test_fourier_conv(backend, drawn, layout):
 
 @on_each_cpu
 @given(sizes(3, 40, 5, 9, 20), st.sampled_from(["none", "relu", "selu"]), layouts)
-def test_volume_norm(backend, shape, activation, layout):
-    check_norm((*shape[:4], shape[4] + 2), activation, layout)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_volume_norm(backend, channels_last, shape, activation, layout):
+    check_norm((*shape[:4], shape[4] + 2), activation, layout, channels_last=channels_last)
 
 
 @on_each_cpu
@@ -170,6 +178,8 @@ def test_work_that_is_shared_among_threads(threads, batch):
     check_frequency_conv(batch, 7, 9, 7, 8, 9)
     check_fourier_conv(batch, 12, 5, 4, 6)
     check_norm((batch, 13, 11, 20, 23), "selu")
+    check_norm((batch, 13, 11, 20, 23), "selu", channels_last=False)
+    check_mix_channels(batch, 70, 65, 7, 8, 9)
 
 
 def test_volume_norm_keeps_its_digits_under_a_large_mean():

@@ -44,6 +44,20 @@ def test_attention_layer(backend, options):
     assert_matches(layer, oracle, [backend.randn(2, 3, *SHAPE)], layer.parameters())
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_attention_layer_with_more_channels_than_frequencies(batch):
+    """With two samples there are enough for the projections to be merged."""
+    layer = HartleyMHA3d(64, MODES, heads=2, norm="ortho")
+
+    def oracle(x, *weights):
+        spectrum = oracles.spectral_attention(
+            oracles.dht(x, MODES, "ortho"), *weights, 2, (2, 2, 2)
+        )
+        return oracles.idht(spectrum, SHAPE, "ortho")
+
+    assert_matches(layer, oracle, [torch.randn(batch, 64, *SHAPE)], layer.parameters())
+
+
 def test_shared_convolution(backend):
     layer = HartleyConv3d(3, 2, MODES, device=backend.device)
 

@@ -1,4 +1,5 @@
 import math
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -66,6 +67,24 @@ def test_strided_input(backend, layout):
 @pytest.mark.parametrize("layout", GRADIENT_LAYOUTS)
 def test_strided_gradient(backend, layout):
     check_both_ways(backend, (2, 2), (3, 6, 19), (1, 2, 3), make_gradient=gradient_like(layout))
+
+
+@on_each_cpu
+@pytest.mark.parametrize("order", [*permutations((2, 3, 4))], ids=str)
+@pytest.mark.parametrize(("shape", "modes"), [((9, 20, 35), (2, 7, 4)), ((18, 33, 3), (8, 3, 1))])
+def test_axes_in_any_order_in_memory(backend, order, shape, modes):
+    def layout(x):
+        return x.movedim(order, (2, 3, 4)).contiguous().movedim((2, 3, 4), order)
+
+    check_both_ways(
+        backend, (2, 3), shape, modes, layout=layout, make_gradient=gradient_like(layout)
+    )
+
+
+@pytest.mark.parametrize("side", [2, 3, 4, 5])
+@pytest.mark.parametrize("channels", [1, 6])
+def test_few_slices_along_the_last_axis(threads, side, channels):
+    check_both_ways(torch, (1, channels), (130, 131, side), (5, 9, side // 2))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -4,17 +4,20 @@ import math
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..attention_mix.op import attention_mix
-from ..attention_mix.reference import attend, project
 from ..checks import Triple, check_positive, triple
 from ..hartley.layout import check_group
 from ..hartley.module import SpectralLayer
 from ..head_matrices.op import head_matrices
-from ..head_matrices.reference import projections
 from ..parameters import Device, glorot_
 from ..precision import cast
+from ..shapes import known_below
+from .op import selu_attention
+
+WIDE = 64  # channels
 
 
 class HartleyMHA3d(SpectralLayer):
@@ -61,12 +64,15 @@ class HartleyMHA3d(SpectralLayer):
         scale = (members * self.head_dim) ** -0.5
         rows, heads = spectrum.reshape(batch, tokens, members, channels), self.heads
         weights = cast(self.qkv_weight, rows.dtype), cast(self.out_weight, rows.dtype)
-        if self.head_dim >= channels:
+        # Merging the projections is cubic in the width, which only enough frequencies repay.
+        is_sparse = channels >= WIDE and known_below(batch * tokens * members - 1, 2 * channels)
+        if self.head_dim >= channels and not is_sparse:
             mixed = attention_mix(rows, *head_matrices(*weights, heads, scale))
         else:
-            to_q, to_k, to_v, to_out = projections(*weights, heads)
-            q, k, v = (project(rows[:, None], each.mT) for each in (to_q * scale, to_k, to_v))
-            mixed = project(attend(q, k, v), to_out).sum(1)
+            qkv = F.linear(rows, weights[0]).unflatten(3, (3, heads, self.head_dim))
+            q, k, v = qkv.permute(3, 0, 4, 1, 2, 5).flatten(4).unbind()
+            attended = selu_attention(q, k, v, scale).unflatten(3, (members, self.head_dim))
+            mixed = F.linear(attended.permute(0, 2, 3, 1, 4).flatten(3), weights[1])
         return mixed.reshape(batch, *grid, self.out_channels)
 
     def any_weight(self) -> Tensor:

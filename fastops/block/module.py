@@ -18,7 +18,7 @@ from ..parameters import Device
 from ..precision import cast, function_dtype, layer_dtype, without_autocast, working_dtype
 from ..shapes import is_unbatched
 from ..summary import Summarised, values_of
-from . import op, reference
+from . import op, reference, unfused
 from .lone import lone_block
 
 # What one Triton program can hold. Beyond it, the block runs unfused around the fused transforms.
@@ -66,7 +66,7 @@ class Activation3d(nn.Module):
             dtype = function_dtype(values)
         with without_autocast(values):
             if not self._fuses(values, backend):
-                y = cast(self._unfused(cast(values, working_dtype(values))), dtype)
+                y = cast(self._unfused(cast(values, working_dtype(values)).contiguous()), dtype)
             else:
                 ours, skip = _layout_of(spectral), self._has_skip()
                 theirs = self._layout_for(following, ours, values, backend)
@@ -85,7 +85,8 @@ class Activation3d(nn.Module):
 
     def _unfused(self, x: Tensor) -> Tensor:
         far = None if self.spectral is None else self.spectral.apply_to(x, x.dtype)
-        y = reference.activate(x, self.point, far, self.norm)
+        activate = unfused.activate if choose(x) == "cpu" else reference.activate
+        y = activate(x, self.point, far, self.norm)
         return x + y if self._has_skip() else y
 
     def _has_skip(self) -> bool:
@@ -93,7 +94,7 @@ class Activation3d(nn.Module):
 
     def _fuses(self, x: Tensor, backend: str) -> bool:
         if backend != "triton":
-            return backend == "cpu"
+            return backend == "cpu" and not unfused.is_faster(x)
         width_modes = 0 if self.spectral is None else self.spectral.modes[2]
         return self.channels <= GPU_CHANNELS and width_modes <= GPU_WIDTH_MODES
 

@@ -11,14 +11,16 @@ from .reference import ACTIVATIONS
 _NUMBERS = {name: number for number, name in enumerate(ACTIVATIONS)}
 
 
-def _packed(x: Tensor) -> Tensor:
-    return x.contiguous(memory_format=torch.channels_last_3d)
-
-
 def norm(
-    x: Tensor, gain: Tensor, shift: Tensor, eps: float, activation: str, outputs: Sequence[Tensor]
+    x: Tensor,
+    gain: Tensor,
+    shift: Tensor,
+    eps: float,
+    activation: str,
+    order: torch.memory_format,
+    outputs: Sequence[Tensor],
 ) -> None:
-    inputs = _packed(x), gain.contiguous(), shift.contiguous()
+    inputs = x.contiguous(memory_format=order), gain.contiguous(), shift.contiguous()
     native.run("volume_norm", _NUMBERS[activation], eps, *inputs, *outputs)
 
 
@@ -29,7 +31,9 @@ def norm_backward(
     moments: Tensor,
     grad: Tensor,
     activation: str,
+    order: torch.memory_format,
     grads: Sequence[Tensor],
 ) -> None:
-    inputs = _packed(x), gain.contiguous(), _packed(y), moments.contiguous(), _packed(grad)
+    x, y, grad = (each.contiguous(memory_format=order) for each in (x, y, grad))
+    inputs = x, gain.contiguous(), y, moments.contiguous(), grad
     native.run("volume_norm_backward", _NUMBERS[activation], *inputs, *grads)

@@ -1,0 +1,25 @@
+"""The block's step from separate CPU kernels, for wide maps of few voxels."""
+
+from torch import Tensor, nn
+
+from ..frequency_conv.op import mix_channels
+from ..precision import cast
+from ..shapes import known_below
+from ..volume_norm.op import volume_norm
+
+LEAST_CHANNELS = 32
+
+
+def is_faster(x: Tensor) -> bool:
+    """Fusing saves passes over the voxels, but adds products, and a folding cubic in the width."""
+    _, channels, d, h, w = x.shape
+    return channels >= LEAST_CHANNELS and known_below(d * h * w - 1, 8 * channels**2)
+
+
+def activate(x: Tensor, point: nn.Linear | None, far: Tensor | None, norm: nn.GroupNorm) -> Tensor:
+    """As `reference.activate`."""
+    if point is not None:
+        x = mix_channels(cast(point.weight, x.dtype), x)
+        x = x + cast(point.bias, x.dtype).view(-1, 1, 1, 1)
+    z = x if far is None else x + far
+    return volume_norm(z, norm.weight, norm.bias, norm.eps, "selu", channels_last=False)
