@@ -36,6 +36,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--compile-networks", action="store_true", help="compile whole stock networks too (slow)")
     add("--all-sizes", action="store_true", help="add the cases that the default run leaves out")
     add("--sweep", action="store_true", help="time unusual shapes instead of the papers'")
+    add("--corners", action="store_true", help="time the shapes that combine two extremes")
     add("--results", type=Path, default=runs.FOLDER, help="the folder that keeps each run as JSON")
     add("--default-allocator", action="store_true", help="count page faults, as plain programs do")
 
@@ -65,9 +66,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             metafunc.parametrize(name, ["scan"] if SCAN in metafunc.config.stash else [*sizes])
 
 
+def _option_for(item: Any) -> str | None:
+    if item.path.name != "test_sweep.py":
+        return None
+    return "--corners" if item.callspec.params["name"] in item.module.CORNERS else "--sweep"
+
+
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    sweeping = config.getoption("--sweep")
-    items[:] = [item for item in items if (item.path.name == "test_sweep.py") == sweeping]
+    wanted = {option for option in ("--sweep", "--corners") if config.getoption(option)}
+    items[:] = [item for item in items if _option_for(item) in (wanted or {None})]
     if SCAN in config.stash:
         items[:] = [item for item in items if item.path.name != "test_surfaces.py"]
     if not config.getoption("--all-sizes"):

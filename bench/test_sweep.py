@@ -54,6 +54,14 @@ SETTINGS = {
     "bfloat16": Setting(bfloat16=True),
     "compiled": Setting((64, 64, 64), compiled=True),
 }
+# `--corners`: mixtures of the above, and widths beyond them, that the kernels treat apart.
+CORNERS = {
+    "128 channels at 16^3": Setting((16, 16, 16), (4, 4, 4), channels=128, batch=2),
+    "512 channels at 8^3": Setting((8, 8, 8), (2, 2, 2), channels=512),
+    "last side 2": Setting((256, 256, 2), (12, 12, 1)),
+    "bfloat16 batch 4": Setting((32, 32, 32), (4, 4, 4), batch=4, bfloat16=True),
+}
+SETTINGS |= CORNERS
 WITHOUT_MODES = [name for name in SETTINGS if name != "all modes"]
 # A surface has no shape to vary.
 SURFACES = ["48^3", "1 channel", "128 channels", "batch 32", "1 thread", "AVX2", "bfloat16"]

@@ -1,5 +1,6 @@
 // The patch embedding. Patches exist only as a few rows in a thread's cache.
 #include "kernels.h"
+#include "large_product.h"
 #include "parallel.h"
 #include "patch_gather.h"
 
@@ -8,6 +9,7 @@ namespace {
 
 constexpr Index MOST_ROWS = 80;    // patches gathered at once
 constexpr Index MOST_DEPTH = 208;  // of a product: a panel of weights then stays in the first cache
+constexpr Index MOST_UNPACKED = 1024;  // features: with more, each patch is on pages of its own
 
 // Each sample's patches, in runs of about equal length.
 struct Runs {
@@ -140,6 +142,10 @@ void weight_gradient(int threads, const PatchTables& t, const Array& x, const Ar
       parallel_for(teams.size, ceil_div(t.features, columns), [&](int, Index part) {
         const Index j = part * columns, count = std::min(columns, t.features - j);
         float* sum = (share ? others + (share - 1) * size : grad_weight.floats()) + j;
+        if (t.features > MOST_UNPACKED)
+          return large_product(dim, count, rows, {w.tokens.data, 1, w.tokens.row},
+                               {w.patches.data + j, w.patches.row, 1}, {sum, t.features},
+                               i > start);
         multiply(dim, count, rows, {w.tokens.data, 1, w.tokens.row},
                  {w.patches.data + j, w.patches.row},
                  Write{{i == start ? nullptr : sum, t.features}, nullptr, sum, t.features, count},

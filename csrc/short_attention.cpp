@@ -52,7 +52,7 @@ void short_attention(int threads, float scale, Array q, Array k, Array v, Array 
           [scale, from = band.data](Index i, auto lanes) INLINED {
             return scale * load(from + i, lanes);
           },
-          [to = band.data](Index i, auto lanes, Vec value) INLINED { store(to + i, value, lanes); });
+          [to = band.data](Index i, auto lanes, Vec u) INLINED { store(to + i, u, lanes); });
       large_product(count, in.values, in.keys, band.by_token(), keys.v.by_token(),
                     rows_of(Tokens::of(out, head).from(first)));
     });
@@ -71,8 +71,8 @@ void short_attention_backward(int threads, float scale, Array q, Array k, Array 
     const Tokens grad_scores{memory[team], in.keys, 1};
     teams.each_band(in.queries, [&](int, Index first, Index count) {
       const Tokens band = grad_scores.from(first);
-      large_product(count, in.keys, in.values, of(grad_out).from(first).by_token(), of(v).by_feature(),
-                    rows_of(band));
+      large_product(count, in.keys, in.values, of(grad_out).from(first).by_token(),
+                    of(v).by_feature(), rows_of(band));
       const float* kept = of(weights).from(first).data;
       each_part(count * in.keys, [=, to = band.data](Index i, auto lanes) INLINED {
         store(to + i, scale * load(to + i, lanes) * selu_slope(load(kept + i, lanes)), lanes);

@@ -274,10 +274,10 @@ INLINE void unzip(Vec x, float* even, float* odd) {
 }
 #endif
 
-// It never faults, whatever the address.
+// Into the second cache: Intel's first has few slots for misses. It never faults.
 INLINE void prefetch(const void* start, Index bytes_on = 0) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(start) + bytes_on;
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 // to[j][i] = from[i][j] on a square of side SQUARE, which divides LANES.

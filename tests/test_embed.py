@@ -96,7 +96,7 @@ def test_drawn_sizes_on_any_thread_count(kernels, threads, kind, sizes):
 
 
 @pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
-@pytest.mark.parametrize("channels", [5, 8, 19])
+@pytest.mark.parametrize("channels", [5, 8, 19, 150])
 def test_one_sample_of_many_vertices_among_threads(kernels, threads, channels):
     layer = IcoPatchEmbed(channels, 50, torch.randint(1027, (170, 7)), vertices=1027)
 

@@ -42,6 +42,12 @@ def check(backend, batch, channels, shape, widths, layout=torch.clone, dtype=Non
         assert_close(up(iter(maps), shape), exact)
 
 
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+@pytest.mark.parametrize("shape", [(3, 4, 5), (11, 12, 13)], ids=["in torch", "in C++"])
+def test_many_weights(kernels, shape):
+    check(kernels, 1, 130, shape, [128, 3])
+
+
 @pytest.mark.parametrize(
     "sizes",
     [

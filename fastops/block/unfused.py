@@ -13,7 +13,7 @@ LEAST_CHANNELS = 32
 def is_faster(x: Tensor) -> bool:
     """Fusing saves passes over the voxels, but adds products, and a folding cubic in the width."""
     _, channels, d, h, w = x.shape
-    return channels >= LEAST_CHANNELS and known_below(d * h * w - 1, 8 * channels**2)
+    return channels >= LEAST_CHANNELS and known_below(d * h * w - 1, 4 * channels**2)
 
 
 def activate(x: Tensor, point: nn.Linear | None, far: Tensor | None, norm: nn.GroupNorm) -> Tensor:
