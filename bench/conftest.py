@@ -66,15 +66,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             metafunc.parametrize(name, ["scan"] if SCAN in metafunc.config.stash else [*sizes])
 
 
-def _option_for(item: Any) -> str | None:
+def _option_for(item: Any) -> str:
     if item.path.name != "test_sweep.py":
-        return None
+        return ""
     return "--corners" if item.callspec.params["name"] in item.module.CORNERS else "--sweep"
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    wanted = {option for option in ("--sweep", "--corners") if config.getoption(option)}
-    items[:] = [item for item in items if _option_for(item) in (wanted or {None})]
+    wanted = [option for option in ("--sweep", "--corners") if config.getoption(option)] or [""]
+    items[:] = [item for item in items if _option_for(item) in wanted]
     if SCAN in config.stash:
         items[:] = [item for item in items if item.path.name != "test_surfaces.py"]
     if not config.getoption("--all-sizes"):
