@@ -204,6 +204,11 @@ def test_channels_last_and_unbatched_input(kernels):
     assert_close(block(x[0]), y[0])
 
 
+def value_and_gradients(layer, x, incoming):
+    y = layer(leaf := x.detach().requires_grad_())
+    return [y, *torch.autograd.grad(y, [leaf, *layer.parameters()], incoming)]
+
+
 @on_each_cpu
 @given(
     shapes_and_modes((5, 24, 24)),
@@ -217,21 +222,19 @@ def test_channels_last_and_unbatched_input(kernels):
 def test_channels_last_volumes_and_gradients(backend, sizes, channels, dtype, layout, incoming):
     shape, modes = sizes
     block = conv_block(channels, backend, modes).to(dtype)
-    x = layout(backend.randn(2, channels, *shape, dtype=dtype))
-    check(block, x, make_gradient=gradient_like(incoming))
+    x, gradient = backend.randn(2, 2, channels, *shape, dtype=dtype)
+    got = value_and_gradients(block, layout(x), incoming(gradient))
+    assert all(map(torch.equal, got, value_and_gradients(block, x, gradient)))
 
 
 @on_each_cpu
 @pytest.mark.parametrize("shape", [(3, 1, 1), (1, 1, 40), (1, 40, 1), (9, 20, 21)])
 @pytest.mark.parametrize("mix", [False, True])
 def test_channels_last_activation_equals_the_contiguous_one(backend, threads, shape, mix):
-    layer, results = disturbed(Activation3d(9, mix)), []
-    x, incoming = backend.randn(2, 2, 9, *shape)
-    for layout in (torch.clone, channels_last):
-        y = layer(leaf := layout(x).requires_grad_())
-        results.append([y, *torch.autograd.grad(y, [leaf, *layer.parameters()], layout(incoming))])
-    assert all(torch.equal(*pair) for pair in zip(*results, strict=True))
-    assert all(each.is_contiguous(memory_format=torch.channels_last_3d) for each in results[1][:2])
+    layer, (x, gradient) = disturbed(Activation3d(9, mix)), backend.randn(2, 2, 9, *shape)
+    got = value_and_gradients(layer, channels_last(x), channels_last(gradient))
+    assert all(map(torch.equal, got, value_and_gradients(layer, x, gradient)))
+    assert all(each.is_contiguous(memory_format=torch.channels_last_3d) for each in got[:2])
 
 
 @on_each_cpu
