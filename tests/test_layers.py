@@ -47,7 +47,7 @@ def test_attention_layer(backend, options):
 @pytest.mark.parametrize("batch", [1, 2])
 def test_attention_layer_with_more_channels_than_frequencies(batch):
     """With two samples there are enough for the projections to be merged."""
-    layer = HartleyMHA3d(64, MODES, heads=2, norm="ortho")
+    layer = HartleyMHA3d(100, MODES, heads=2, norm="ortho")
 
     def oracle(x, *weights):
         spectrum = oracles.spectral_attention(
@@ -55,7 +55,7 @@ def test_attention_layer_with_more_channels_than_frequencies(batch):
         )
         return oracles.idht(spectrum, SHAPE, "ortho")
 
-    assert_matches(layer, oracle, [torch.randn(batch, 64, *SHAPE)], layer.parameters())
+    assert_matches(layer, oracle, [torch.randn(batch, 100, *SHAPE)], layer.parameters())
 
 
 def test_shared_convolution(backend):

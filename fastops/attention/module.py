@@ -65,7 +65,7 @@ class HartleyMHA3d(SpectralLayer):
         rows, heads = spectrum.reshape(batch, tokens, members, channels), self.heads
         weights = cast(self.qkv_weight, rows.dtype), cast(self.out_weight, rows.dtype)
         # Merging the projections is cubic in the width, which only enough frequencies repay.
-        is_sparse = channels >= WIDE and known_below(batch * tokens * members - 1, 2 * channels)
+        is_sparse = channels >= WIDE and known_below(batch * tokens * members - 1, channels)
         if self.head_dim >= channels and not is_sparse:
             mixed = attention_mix(rows, *head_matrices(*weights, heads, scale))
         else:
