@@ -65,7 +65,7 @@ class PanelMatrix {
   // to += left times this
   template <bool PAIRS, class Ahead>
   void add_product(Rows left, Index rows, Rows to, Ahead& ahead) const {
-    const Index step = ceil_div(depth_, ceil_div(depth_, MOST_DEPTH));
+    const Index step = even_share(depth_, MOST_DEPTH);
     for (Index p = 0; p < depth_; p += step)
       each_panel(columns_, [&](Index j, auto vectors) {
         constexpr Index WIDTH = vectors * LANES;
@@ -115,15 +115,11 @@ Lookahead next_sample(const Array& x, Index sample, Index run, const Runs& runs,
 }
 
 // Threads take different samples or, where those are few, work on one together.
-struct Teams {
-  int count, size;
-  Teams(int threads, Index batch)
-      : count(2 * batch <= threads ? 1 : threads), size(threads / count) {}
-};
+Teams teams_for(int threads, Index batch) { return {threads, 2 * batch > threads}; }
 
 void weight_gradient(int threads, const PatchTables& t, const Array& x, const Array& grad_out,
                      const Array& grad_weight) {
-  const Teams teams(threads, t.batch);
+  const Teams teams = teams_for(threads, t.batch);
   const Runs runs(t, teams.count);
   const Index dim = grad_out.size[2], size = dim * t.features;
   const Index shares = std::min<Index>(teams.count, runs.total);
@@ -167,7 +163,7 @@ void surface_gradient(int threads, const PatchTables& t, const Array& weight, co
                       const Array& grad_x) {
   const Index dim = weight.size[0];
   const PanelMatrix matrix(threads, {weight.floats(), t.features, 1}, dim, t.features);
-  const Teams teams(threads, t.batch);
+  const Teams teams = teams_for(threads, t.batch);
   const Runs runs(t, 1);
   auto workspaces = per_thread<Workspace>(teams.count, t, runs, dim);
   auto surfaces = per_thread<PatchGather>(teams.count, t);

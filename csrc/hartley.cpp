@@ -81,7 +81,7 @@ void transform(Direction direction, int threads, Bases bases, float scale, Array
   const Geometry g(bases, volume, interleaved, ceil_div(threads, std::max<Index>(batch, 1)));
   g.check_spectrum(spectrum, volume);
   const Index bundles = batch * g.bundles;
-  if (bundles % threads == 0 || bundles >= 8 * threads) {
+  if (shares_evenly(threads, bundles)) {
     // With a bundle to itself, a thread keeps its sheets in its own cache.
     auto teams = per_thread<Team>(threads, 1, 1, g, volume, spectrum);
     return parallel_for(threads, bundles,

@@ -44,6 +44,17 @@ inline int useful_threads(int threads, Index work) {
   return int(std::clamp<Index>(work / (1 << 14), 1, threads));
 }
 
+// Whether threads that each take whole items finish at about the same time.
+inline bool shares_evenly(int threads, Index items) {
+  return items % threads == 0 || items >= 8 * threads;
+}
+
+// Threads that take different items `apart`, or else work on one together.
+struct Teams {
+  int count, size;
+  Teams(int threads, bool apart) : count(apart ? threads : 1), size(threads / count) {}
+};
+
 // A workspace for each thread, allocated here so that running out of memory can be reported.
 template <class Workspace, class... Arguments>
 std::vector<Workspace> per_thread(int threads, const Arguments&... arguments) {

@@ -9,12 +9,9 @@ namespace {
 
 Rows rows_of(Tokens tokens) { return {tokens.data, tokens.token}; }
 
-// Threads take different heads or, where those do not share out evenly, work on one together.
-struct Teams {
-  int count, size;
-
-  Teams(int threads, Index heads)
-      : count(heads % threads == 0 || heads >= 8 * threads ? threads : 1), size(threads / count) {}
+// A team takes whole heads, and its threads their bands of rows.
+struct HeadTeams : Teams {
+  HeadTeams(int threads, Index heads) : Teams(threads, shares_evenly(threads, heads)) {}
 
   Index band(Index rows) const {
     return even_share(rows, std::min(BAND_ROWS, ceil_div(rows, size)));
@@ -38,7 +35,7 @@ void short_attention(int threads, float scale, Array q, Array k, Array v, Array 
   in.check_written(out, in.queries, in.values);
   if (weights) in.check_weights(*weights);
   threads = in.useful(threads);
-  const Teams teams(threads, in.heads);
+  const HeadTeams teams(threads, in.heads);
   const auto bands = per_thread<Scratch>(threads, weights ? 0 : teams.band(in.queries) * in.keys);
   parallel_for(teams.count, in.heads, [&](int team, Index head) {
     const Keys keys = in.keys_of(head);
@@ -64,7 +61,7 @@ void short_attention_backward(int threads, float scale, Array q, Array k, Array 
   const AttentionOperands in(q, k, v, grad_out);
   in.check_gradients(grad_q, grad_k, grad_v);
   in.check_weights(weights);
-  const Teams teams(in.useful(threads), in.heads);
+  const HeadTeams teams(in.useful(threads), in.heads);
   const auto memory = per_thread<Scratch>(teams.count, in.queries * in.keys);
   parallel_for(teams.count, in.heads, [&](int team, Index head) {
     const auto of = [head](const Array& array) { return Tokens::of(array, head); };

@@ -14,6 +14,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .shapes import new_volume
+
 SMALLEST_BYTES = 2**22  # the C library reuses smaller blocks by itself
 MOST_WAITING = 6
 
@@ -26,12 +28,10 @@ def new_map(
     dtype: torch.dtype,
     order: torch.memory_format = torch.contiguous_format,
 ) -> Tensor:
-    """As `torch.empty`, on `like`'s device."""
+    """As `new_volume`."""
     is_real = type(like) is Tensor and like.is_cpu
     if not is_real or (size := math.prod(shape) * dtype.itemsize) < SMALLEST_BYTES:
-        if order is torch.contiguous_format:
-            return like.new_empty(*shape, dtype=dtype)
-        return torch.empty(*shape, dtype=dtype, device=like.device, memory_format=order)
+        return new_volume(like, shape, dtype, order)
     waiting = _waiting.setdefault(size, deque(maxlen=MOST_WAITING))
     try:
         memory = waiting.pop()

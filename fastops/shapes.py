@@ -29,6 +29,15 @@ def contiguous(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.contiguous()
 
 
+def new_volume(
+    like: Tensor, shape: Sequence[int], dtype: torch.dtype, order: torch.memory_format
+) -> Tensor:
+    """As `torch.empty` on `like`'s device. Only `new_empty` is quick, and it takes no format."""
+    if order is torch.contiguous_format:
+        return like.new_empty(*shape, dtype=dtype)
+    return torch.empty(*shape, dtype=dtype, device=like.device, memory_format=order)
+
+
 def new_gradients(like: Tensor, *operands: Tensor | None) -> list[Tensor]:
     """Contiguous, and of `like`'s type. An operator cannot return None, so those are empty."""
     # torch parses sizes in half the time when they are separate arguments.

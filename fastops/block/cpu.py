@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .. import native
 from ..fold_norm.reference import MOST_CANCELLATION, as_spectrum, variance_within
+from ..hartley.basis import scaled_bases
 from ..hartley.op import analyse
 from ..shapes import contiguous, with_whole_planes
 from ..summary import Affine
@@ -54,19 +55,20 @@ def step_backward(
 def lone_block(
     x: Tensor,
     parameters: Sequence[Tensor | None],
-    bases: Sequence[Tensor] | None,
+    modes: Sequence[int] | None,
     skip: bool,
     eps: float,
     y: Tensor,
     *kept: Tensor,
 ) -> None:
+    bases = _bases(x, modes)
     inputs = bases, skip, eps, MOST_CANCELLATION, _in_runs(x), *map(contiguous, parameters)
     written = native.writable(y)
     cancels = native.run("lone_block", *inputs, None, written, *kept)
     far, weight = parameters[:2]
     if cancels and weight is not None:
-        if far is not None and bases is not None:
-            far = as_spectrum(far, analyse(x, [len(each) // 2 for each in bases], 1.0))
+        if far is not None and modes is not None:
+            far = as_spectrum(far, analyse(x, modes, 1.0))
         native.run("lone_block", *inputs, variance_within(x, weight, far).double(), written, *kept)
     native.write_back(written, y)
 
@@ -74,17 +76,21 @@ def lone_block(
 def lone_block_backward(
     x: Tensor,
     saved: Sequence[Tensor | None],
-    bases: Sequence[Tensor] | None,
+    modes: Sequence[int] | None,
     skip: bool,
     of_x: bool,
     grad_y: Tensor,
     grad_x: Tensor,
     grad_parameters: Sequence[Tensor | None],
 ) -> None:
-    inputs = bases, skip, of_x, _in_runs(x), *map(contiguous, saved), _in_runs(grad_y)
+    inputs = _bases(x, modes), skip, of_x, _in_runs(x), *map(contiguous, saved), _in_runs(grad_y)
     written = native.writable(grad_x)
     native.run("lone_block_backward", *inputs, written, *grad_parameters)
     native.write_back(written, grad_x)
+
+
+def _bases(x: Tensor, modes: Sequence[int] | None) -> Sequence[Tensor] | None:
+    return None if modes is None else scaled_bases(x, modes, 0.0)[0]
 
 
 def _in_runs(volume: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from ..fold_norm.op import folded_parameters
-from ..hartley.basis import scaled_bases
 from ..hartley.op import is_channels_last, memory_format
 from ..recycling import new_map
 from ..registration import register
@@ -31,10 +30,6 @@ def lone_block(
     """SELU(norm(point(x) + idht(mixer dht(x)))), plus x with `skip`, in x's memory format."""
     parameters = mixer, *folded_parameters(point, norm)
     return _block(x, *parameters, norm.eps, dtype, modes, skip, is_channels_last(x))[0]
-
-
-def _bases(x: Tensor, modes: Sequence[int] | None) -> Sequence[Tensor] | None:
-    return None if modes is None else scaled_bases(x, modes, 0.0)[0]
 
 
 def _empty_outputs(
@@ -76,7 +71,7 @@ def _lone_block(
     parameters = mixer, weight, bias, gain, shift
     outputs = _empty_outputs(x, *parameters, eps, dtype, modes, skip, channels_last)
     if x.numel():
-        cpu.lone_block(x, parameters, _bases(x, modes), skip, eps, *outputs)
+        cpu.lone_block(x, parameters, modes, skip, eps, *outputs)
     return outputs
 
 
@@ -134,7 +129,7 @@ def _lone_block_backward(
     if not x.numel():
         return [each.zero_() for each in grads]
     wanted = [each if each.numel() else None for each in grads[1:]]
-    cpu.lone_block_backward(x, saved, _bases(x, modes), skip, of_x, grad, grads[0], wanted)
+    cpu.lone_block_backward(x, saved, modes, skip, of_x, grad, grads[0], wanted)
     return grads
 
 

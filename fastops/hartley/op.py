@@ -11,7 +11,7 @@ from ..batching import as_one_batch
 from ..checks import check_floating, check_lengths, triple
 from ..precision import cast, function_dtype, without_autocast, working_dtype
 from ..registration import register
-from ..shapes import with_leading, with_rank
+from ..shapes import new_volume, with_leading, with_rank
 from . import layout, reference
 from .basis import scale_of, scaled_bases
 
@@ -161,11 +161,7 @@ def _empty_volume(
     if needs_checks(backend):
         check_spectrum(spectrum, shape)
     sizes = spectrum.shape[0], layout.channels_of(spectrum), *shape
-    if not channels_last:
-        return spectrum.new_empty(*sizes, dtype=dtype)
-    return torch.empty(
-        sizes, dtype=dtype, device=spectrum.device, memory_format=memory_format(True)
-    )
+    return new_volume(spectrum, sizes, dtype, memory_format(channels_last))
 
 
 def _idht3d(
