@@ -2,6 +2,7 @@
 
 import platform
 import sys
+from copy import copy
 from glob import glob
 
 from setuptools import Extension, setup
@@ -19,12 +20,17 @@ FLAGS = ["-std=c++17", "-O3", "-g0", "-fno-wrapv", "-fvisibility=hidden", "-Wno-
 FLAGS += ["-fno-tree-slp-vectorize"]  # packing the scalar butterflies into vectors slows them
 
 
-class BuildInTurn(build_ext):
-    """The variants share their object files' names, so they cannot be built side by side."""
+class BuildSideBySide(build_ext):
+    """The variants share their object files' names, so each needs a folder of its own."""
 
     def build_extensions(self) -> None:
-        self.parallel = None
+        self.parallel = len(VARIANTS)
         super().build_extensions()
+
+    def build_extension(self, extension: Extension) -> None:
+        command = copy(self)
+        command.build_temp = f"{self.build_temp}/{extension.name}"
+        build_ext.build_extension(command, extension)
 
 
 setup(
@@ -33,7 +39,7 @@ setup(
             f"fastops._cpu_{variant}",
             sources=sorted(glob("csrc/*.cpp")),
             depends=sorted(glob("csrc/*.h")),
-            define_macros=[("VARIANT", variant), ("Py_LIMITED_API", "0x030B0000")],
+            define_macros=[("VARIANT", variant), ("Py_LIMITED_API", "0x030E0000")],
             extra_compile_args=FLAGS + flags,
             extra_link_args=OPENMP,
             py_limited_api=True,
@@ -41,6 +47,6 @@ setup(
         )
         for variant, flags in VARIANTS.items()
     ],
-    cmdclass={"build_ext": BuildInTurn},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    cmdclass={"build_ext": BuildSideBySide},
+    options={"bdist_wheel": {"py_limited_api": "cp314"}},
 )

@@ -14,13 +14,17 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from monai.losses import DiceCELoss
-from monai.networks.nets import UNet
 from nilearn import datasets
 from nilearn.image import load_img
 from torch import Tensor, nn
 
 import fastops
+
+# MONAI 1.6 applies this TorchScript decorator as it is imported, and torch 2.16 has dropped it.
+vars(torch.jit).setdefault("interface", lambda decorated: decorated)
+
+from monai.losses import DiceCELoss
+from monai.networks.nets import UNet
 
 SHAPE = (48, 64, 48)
 

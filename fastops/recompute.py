@@ -4,7 +4,6 @@ torch.utils.checkpoint would do, but it imports the compiler, which takes more m
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -14,7 +13,6 @@ from .backend import choose, use_backend
 from .precision import autocast_dtype
 from .registration import is_eager
 
-Result = TypeVar("Result")
 SMALLEST_INPUT = 2**24  # elements: below this, the memory is not worth the time
 
 
@@ -22,7 +20,7 @@ def _state(tensor: Tensor) -> tuple[int, int | None]:
     return tensor._version, id(tensor) if isinstance(tensor, torch.nn.Parameter) else None
 
 
-def recomputed(function: Callable[[Tensor], Result], x: Tensor) -> Result:
+def recomputed[Result](function: Callable[[Tensor], Result], x: Tensor) -> Result:
     """`function(x)`. For a large x, what its backward pass needs is computed again, not kept."""
     if not (is_eager() and torch.is_grad_enabled() and x.numel() >= SMALLEST_INPUT) or x.is_meta:
         return function(x)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 from tabulate import tabulate
@@ -11,8 +10,6 @@ from tqdm import tqdm
 
 from .errors import InputError, refuse
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 MOST_THREADS = 8  # each holds a scan in memory
 
 
@@ -34,12 +31,12 @@ def span(lowest: object, highest: object) -> str:
     return str(lowest) if lowest == highest else f"{lowest} to {highest}"
 
 
-def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+def progress[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
     """A bar on a terminal, and nothing in a log file."""
     return tqdm(items, label, total, leave=False, disable=None if _is_first() else True)
 
 
-def attempt_each(
+def attempt_each[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], label: str, problems: list[str]
 ) -> Iterator[Result]:
     """Results in order, from a pool of threads. A refused item adds to `problems` instead."""
@@ -58,7 +55,7 @@ def attempt_each(
                 yield result
 
 
-def do_each(function: Callable[[Item], None], items: Sequence[Item], label: str) -> None:
+def do_each[Item](function: Callable[[Item], None], items: Sequence[Item], label: str) -> None:
     """As `attempt_each`, and then raise all the refusals."""
     problems: list[str] = []
     list(attempt_each(function, items, label, problems))

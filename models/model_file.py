@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -15,7 +15,6 @@ from .errors import InputError, reading
 from .outputs import atomic
 
 FORMAT_VERSION = 1
-Network = TypeVar("Network", bound=nn.Module)
 
 
 def write(
@@ -58,7 +57,9 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         return tensors
 
 
-def restore(build: Callable[[], Network], tensors: Mapping[str, Tensor]) -> Network:
+def restore[Network: nn.Module](
+    build: Callable[[], Network], tensors: Mapping[str, Tensor]
+) -> Network:
     """A network made of `tensors`, so that a damaged description allocates nothing."""
     with torch.device("meta"):
         network = build()

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 from .console import say
 from .errors import InputError
@@ -22,9 +22,6 @@ class Member(Protocol):
     def subject(self) -> str: ...
     @property
     def split(self) -> Split | None: ...
-
-
-Item = TypeVar("Item", bound=Member)
 
 
 def parse_split(text: str) -> Split:
@@ -46,14 +43,14 @@ def leaks(items: Sequence[Member]) -> list[str]:
     ]
 
 
-def only(items: Sequence[Item], split: Split | None) -> list[Item]:
+def only[Item: Member](items: Sequence[Item], split: Split | None) -> list[Item]:
     chosen = [item for item in items if split in (None, item.split)]
     if not chosen:
         raise InputError(f"nothing in the data has the split {split!r}")
     return chosen
 
 
-def hold_out(items: Sequence[Item], split: Split, share: float) -> list[Item]:
+def hold_out[Item: Member](items: Sequence[Item], split: Split, share: float) -> list[Item]:
     """Move `share` of the training subjects to `split`, unless it has members already.
 
     Subjects are ranked by a hash, so neither the seed nor the rows' order changes the choice.
@@ -68,7 +65,7 @@ def hold_out(items: Sequence[Item], split: Split, share: float) -> list[Item]:
     return [replace(item, split=split) if key(item.subject) in held else item for item in given]
 
 
-def for_training(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
+def for_training[Item: Member](items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
     """The training and the validation set."""
     training = only(items, "train")
     if validation := [item for item in items if item.split == "validation"]:

@@ -84,6 +84,15 @@ def test_workers_change_nothing_and_the_best_epoch_is_kept(table, tmp_path):
     assert seg.Segmenter.load(model).description.training["epoch"] == best["epoch"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere workers cannot be forked")
+def test_a_script_with_workers_needs_no_main_guard(table, tmp_path):
+    options = OPTIONS | {"out": str(tmp_path / "run"), "workers": 1, "epochs": 1}
+    script = tmp_path / "script.py"
+    script.write_text(f"from fastops.models import seg\nseg.train({str(table)!r}, **{options!r})")
+    subprocess.run([sys.executable, script], check=True)
+    assert len(history(tmp_path / "run")) == 1
+
+
 def test_mixed_precision_follows_float32(table, tmp_path):
     for precision in ("float32", "bfloat16"):
         seg.train(table, out=tmp_path / precision, precision=precision, **OPTIONS | {"epochs": 1})

@@ -1,6 +1,7 @@
 """Epochs of steps and validation, in one process or in several under torchrun."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -91,10 +92,13 @@ def _train_epoch(
     random = np.random.default_rng([options["seed"], epoch])
     sizes = task.training_items, options["epoch_size"], options["batch_size"]
     batches = epoch_batches(random, *sizes, ranks, task.weights)[rank]
+    workers = options.get("workers", 4 * on_gpu)
     loader = DataLoader(
         Draws(task.sample),
         batch_sampler=batches,  # type: ignore[arg-type]
-        num_workers=options.get("workers", 4 * on_gpu),
+        num_workers=workers,
+        # Python's default would import torch and run the caller's script again, in every epoch.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         pin_memory=on_gpu,
         generator=torch.Generator(),
     )
