@@ -17,6 +17,7 @@ from . import native
 
 BACKENDS = ("reference", "cpu", "triton")
 _HAS_TRITON = find_spec("triton") is not None
+_recent_cards: set[torch.device] = set()  # asking torch takes microseconds
 
 
 class _Forced(threading.local):
@@ -84,13 +85,22 @@ def _obstacle(name: str, tensor: Tensor, double: bool) -> str | None:
         return None
     if not _HAS_TRITON:
         return "Triton is not installed; it comes with CUDA builds of torch on Linux"
+    if tensor.is_cuda and _is_recent(tensor.device):
+        return None
     if os.environ.get("TRITON_INTERPRET") == "1":
         return None
     if not tensor.is_cuda:
         return f"the input is on {tensor.device}; move it with .cuda(), or set TRITON_INTERPRET=1"
-    if torch.version.hip or torch.cuda.get_device_capability(tensor.device) < (8, 0):
-        return "the Triton kernels need an NVIDIA card of compute capability 8.0 or later"
-    return None
+    return "the Triton kernels need an NVIDIA card of compute capability 8.0 or later"
+
+
+def _is_recent(card: torch.device) -> bool:
+    if not torch.compiler.is_compiling() and card in _recent_cards:
+        return True
+    is_recent = not torch.version.hip and torch.cuda.get_device_capability(card) >= (8, 0)
+    if is_recent and not torch.compiler.is_compiling():
+        _recent_cards.add(card)
+    return is_recent
 
 
 @cache

@@ -56,7 +56,9 @@ def check_positive(**counts: int) -> None:
 
 def triple(name: str, value: int | Sequence[int]) -> Triple:
     """One positive integer for each axis; a single one serves all three."""
-    if isinstance(value, tuple) and len(value) == 3:  # the usual case, at a tenth of the cost
+    if (
+        isinstance(value, (tuple, list)) and len(value) == 3
+    ):  # the usual case, at a tenth of the cost
         d, h, w = value
         if type(d) is type(h) is type(w) is int and d > 0 and h > 0 and w > 0:
             return d, h, w
@@ -71,14 +73,30 @@ def triple(name: str, value: int | Sequence[int]) -> Triple:
 
 def check_operands(like: Tensor, **operands: tuple[Tensor | None, Sequence[int]]) -> None:
     """For operators, which can be called without the public functions: name=(tensor, shape)."""
+    device = like.device
     for name, (tensor, shape) in operands.items():
         if tensor is None:
             continue
         check_floating(name, tensor)
-        if tensor.shape != tuple(shape) or tensor.device != like.device:
+        if tensor.shape != tuple(shape) or tensor.device != device:
             raise ValueError(
                 f"{name} must be {tuple(shape)} on {like.device}, "
                 f"not {tuple(tensor.shape)} on {tensor.device}"
+            )
+
+
+def check_exactly(
+    like: Tensor, dtype: torch.dtype, *operands: tuple[Tensor | None, tuple[int, ...]]
+) -> None:
+    """For operators that only other ops call: (tensor, shape), all of one type."""
+    device = like.device
+    for tensor, shape in operands:
+        if tensor is None:
+            continue
+        if tensor.shape != shape or tensor.dtype != dtype or tensor.device != device:
+            raise ValueError(
+                f"an operand must be {tuple(shape)} of {dtype} on {device}, "
+                f"not {tuple(tensor.shape)} of {tensor.dtype} on {tensor.device}"
             )
 
 

@@ -16,7 +16,8 @@ CPU_MULTIPLIES_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The type that autocast asks for on this tensor's device, if it is on."""
     # Naming a device is slow.
-    if tensor.is_cpu and not (torch.compiler.is_compiling() or torch._C._is_any_autocast_enabled()):
+    is_known = tensor.is_cpu or tensor.is_cuda
+    if is_known and not (torch.compiler.is_compiling() or torch._C._is_any_autocast_enabled()):
         return None
     device = tensor.device.type
     if device == "meta" or not torch.is_autocast_enabled(device):

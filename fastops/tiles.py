@@ -1,8 +1,7 @@
-"""What all Triton kernels share: launching, tile access, precision and SELU."""
+"""What all Triton kernels share: tile access, products and SELU."""
 
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -11,20 +10,7 @@ from .checks import LONGEST_AXIS
 
 SELU_SCALE = tl.constexpr(1.0507009873554805)
 SELU_FLOOR = tl.constexpr(1.7580993408473766)  # scale * alpha
-
-OPTIONS = {"maxnreg": 255}  # left to itself, ptxas spills a little to fit more programs
-
-
-def launch(kernel: Any, programs: int, like: Tensor, *arguments: Any, **constants: Any) -> None:
-    """Run a one-dimensional grid on the current stream of the device of `like`."""
-    with torch.cuda.device_of(like):
-        kernel[(programs,)](*arguments, **OPTIONS, **constants)
-
-
-def dot_precision(dtype: torch.dtype = torch.float32) -> str:
-    """Three TF32 products give float32 accuracy. One holds half-precision operands exactly."""
-    allowed = torch.backends.cuda.matmul.fp32_precision == "tf32"
-    return "tf32" if allowed or dtype != torch.float32 else "tf32x3"
+LOG2_E = tl.constexpr(1.4426950408889634)
 
 
 def tileable(x: Tensor) -> Tensor:
@@ -33,26 +19,20 @@ def tileable(x: Tensor) -> Tensor:
 
 
 def matrices(x: Tensor) -> tuple[Any, ...]:
-    """A stack of matrices as the kernels take it: (address, rows, columns, every stride)."""
-    return x, *x.shape[-2:], *x.stride()
-
-
-@triton.constexpr_function
-def block_size(count: int) -> int:
-    """The least tile side that holds `count` and that tensor cores take."""
-    return max(16, 1 << (count - 1).bit_length())
-
-
-def multiprocessors(like: Tensor) -> int:
-    if not like.is_cuda:
-        return 2  # enough for the interpreter to take the paths that split work
-    return torch.cuda.get_device_properties(like.device).multi_processor_count
+    """The layout of a stack of matrices: (rows, columns, every stride)."""
+    shape = x.shape
+    return shape[-2], shape[-1], *x.stride()
 
 
 @triton.jit
 def span(start: tl.tensor, size: tl.constexpr) -> tl.tensor:
     """Indices in 64 bits, so that no offset made from them overflows."""
     return start + tl.arange(0, size).to(tl.int64)
+
+
+@triton.jit
+def matrix_at(address: tl.tensor, layout: tl.tuple) -> tl.tuple:
+    return address, layout[0], layout[1], layout[2], layout[3]
 
 
 @triton.jit
@@ -88,16 +68,44 @@ def store_tile(matrix: tl.tuple, row: int, column: int, tile: tl.tensor) -> None
 
 
 @triton.jit
-def selu(x: tl.tensor) -> tl.tensor:
-    # exp(x) - 1 would cancel near zero, where most attention scores are.
-    near = tl.clamp(x, -0.25, 0.0)
-    series = 1 / 24 + near * (1 / 120 + near * (1 / 720))
-    series = 1 + near * (1 / 2 + near * (1 / 6 + near * series))
-    expm1 = tl.where(x > -0.25, near * series, tl.exp(tl.minimum(x, 0.0)) - 1)
-    return tl.where(x <= 0, SELU_FLOOR * expm1, SELU_SCALE * x)
+def pieces(x: tl.tensor, EXACT: tl.constexpr) -> tl.tuple:
+    """x rounded to TF32's eleven bits, and if EXACT the rest."""
+    high = ((x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
+    # Rounding carries out of a NaN. The rest still holds it, but may not be there.
+    return (high, x - high) if EXACT else (tl.where(x == x, high, x),)
 
 
 @triton.jit
-def selu_slope(value: tl.tensor) -> tl.tensor:
-    """The derivative, from the value that `selu` returned."""
-    return tl.where(value > 0, SELU_SCALE, value + SELU_FLOOR)
+def transposed(x: tl.tuple) -> tl.tuple:
+    return (x[0].T, x[1].T) if len(x) == 2 else (x[0].T,)
+
+
+@triton.jit
+def multiply(left: tl.tuple, right: tl.tuple, total: tl.tensor = None) -> tl.tensor:
+    """The product of two tiles in pieces, on tensor cores.
+
+    Those round their sums toward zero, so a long sum must be kept outside, not passed as `total`.
+    """
+    if len(left) == 2:
+        total = tl.dot(left[1], right[0], total, input_precision="tf32")
+    if len(right) == 2:
+        total = tl.dot(left[0], right[1], total, input_precision="tf32")
+    return tl.dot(left[0], right[0], total, input_precision="tf32")
+
+
+@triton.jit
+def product(left: tl.tensor, right: tl.tensor, EXACT: tl.constexpr) -> tl.tensor:
+    return multiply(pieces(left, EXACT), pieces(right, EXACT))
+
+
+@triton.jit
+def selu(x: tl.tensor) -> tl.tensor:
+    # exp(x) - 1 would cancel near zero, where most attention scores are. This fit is within 1e-7.
+    ratio = x * (0.87904023 + x * (0.29283535 + x * (0.07215676 + x * 0.01196845))) + SELU_FLOOR
+    far_below = tl.exp2(x * LOG2_E) * SELU_FLOOR - SELU_FLOOR
+    return tl.where(x > -0.5, x * tl.where(x > 0, SELU_SCALE, ratio), far_below)
+
+
+@triton.jit
+def selu_slope(x: tl.tensor) -> tl.tensor:
+    return tl.where(x > 0, SELU_SCALE, tl.exp2(x * LOG2_E) * SELU_FLOOR)

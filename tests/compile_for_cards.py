@@ -1,6 +1,6 @@
 """Compiles what the launchers really choose, for a card that need not be present.
 
-    python -m tests.compile_for_cards CAPABILITY
+    python -m tests.compile_for_cards CAPABILITY float32|float16|bfloat16|odd
 
 Prints one JSON record a kernel. It is a program of its own because Triton cannot compile in a
 process that interprets.
@@ -17,7 +17,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import fastops
-from fastops import backend, models, tiles
+from fastops import backend, launch, models
 from fastops.block.module import GPU_CHANNELS, GPU_WIDTH_MODES
 
 
@@ -47,7 +47,7 @@ def resources(compiled):
         "shared": compiled.metadata.shared,
         "registers": usage["REG"],
         "spilled": usage["STACK"] + usage["LOCAL"],
-        "products": "tt.dot" in compiled.asm["ttir"],
+        "products": bool(re.search(r"tt\.dot .*xf(16|32)> \*", compiled.asm["ttir"])),
         "tensor_cores": bool(re.search(r"wgmma\.mma_async|mma\.sync", compiled.asm["ptx"])),
     }
 
@@ -58,20 +58,17 @@ def forward_and_backward(function, *shapes, dtype=torch.float32):
     output.backward(torch.empty_like(output))
 
 
-def at_paper_size():
-    for dtype in (torch.float32, torch.float16, torch.bfloat16):
-        volume, tokens = (1, 12, 120, 120, 78), (1, 4, 1960, 96)
-        forward_and_backward(fastops.HartleyMHA3d(12, dtype=dtype), volume, dtype=dtype)
-        forward_and_backward(
-            fastops.HartleyConv3d(12, 12, (14, 14, 10)).to(dtype), volume, dtype=dtype
-        )
-        forward_and_backward(fastops.selu_attention, tokens, tokens, tokens, dtype=dtype)
+def at_paper_size(dtype):
+    volume, tokens = (1, 12, 120, 120, 78), (1, 4, 1960, 96)
+    forward_and_backward(fastops.HartleyMHA3d(12, dtype=dtype), volume, dtype=dtype)
+    forward_and_backward(fastops.HartleyConv3d(12, 12, (14, 14, 10)).to(dtype), volume, dtype=dtype)
+    forward_and_backward(fastops.selu_attention, tokens, tokens, tokens, dtype=dtype)
 
-        # Stem, blocks that hand on or do not, and a head with and without an earlier total.
-        network = models.HNOSeg(4, 4, blocks=5, dtype=dtype)
-        forward_and_backward(network, (1, 4, 240, 240, 155), dtype=dtype)
-        forward_and_backward(embedding(4, 192, dtype=dtype), (32, 4, 40962), dtype=dtype)
-        forward_and_backward(embedding(4, 384, 13, dtype=dtype), (32, 4, 32492), dtype=dtype)
+    # Stem, blocks that hand on or do not, and a head with and without an earlier total.
+    network = models.HNOSeg(4, 4, blocks=5, dtype=dtype)
+    forward_and_backward(network, (1, 4, 240, 240, 155), dtype=dtype)
+    forward_and_backward(embedding(4, 192, dtype=dtype), (32, 4, 40962), dtype=dtype)
+    forward_and_backward(embedding(4, 384, 13, dtype=dtype), (32, 4, 32492), dtype=dtype)
 
 
 def embedding(channels, dim, tables=0, **options):
@@ -88,28 +85,26 @@ def at_odd_sizes():
     forward_and_backward(fastops.selu_attention, (2, 3, 7, 45), (2, 3, 9, 45), (2, 3, 9, 301))
     forward_and_backward(models.HNOSeg(1, 1, 1, channels=1, blocks=1), (1, 1, 3, 3, 3))
     forward_and_backward(embedding(1, 1, 1, patches=torch.zeros(1, 1).long()), (1, 1, 1))
-    widest = fastops.HartleyConv3d(GPU_CHANNELS, GPU_CHANNELS, (1, 1, GPU_WIDTH_MODES))
-    forward_and_backward(fastops.HartleyBlock3d(widest), (1, GPU_CHANNELS, 2, 2, 63))
+    widest = models.HNOSeg(1, 1, (1, 1, GPU_WIDTH_MODES), channels=GPU_CHANNELS, blocks=2)
+    forward_and_backward(widest, (1, 1, 4, 4, 126))
 
 
-def main(capability):
+def main(capability, case):
     triton.runtime.driver.set_active(AbsentCard(capability))
     compiled = {}
 
-    def compile_only(kernel, programs, like, *arguments, **constants):
-        binary = kernel.warmup(*arguments, grid=(programs,), **tiles.OPTIONS, **constants)
+    def compile_only(kernel, programs, team, *arguments):
+        binary = kernel.warmup(*arguments, grid=(programs,), **team.options())
         compiled[binary.hash] = binary
 
-    tiles.launch = compile_only
-    tiles.multiprocessors = lambda like: 132
+    launch._through_triton = compile_only
+    launch._multiprocessors = lambda device: 132
     backend._obstacle = lambda *arguments: None
     with fastops.use_backend("triton"):
-        for run in (at_paper_size, at_odd_sizes):
-            compiled.clear()
-            run()
-            for binary in compiled.values():
-                print(json.dumps({"paper": run is at_paper_size, **resources(binary)}))
+        at_odd_sizes() if case == "odd" else at_paper_size(getattr(torch, case))
+    for binary in compiled.values():
+        print(json.dumps(resources(binary)))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), sys.argv[2])

@@ -13,6 +13,8 @@ GPU = torch.cuda.is_available()
 if not GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
 
+vars(torch.jit).setdefault("interface", lambda decorated: decorated)  # see examples/drop_in.py
+
 if "PYTEST_XDIST_WORKER" in os.environ:  # spinning threads would starve the other workers
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -46,12 +48,25 @@ def seeded_and_poisoned():
     torch.use_deterministic_algorithms(False)
 
 
+def _quicken(interpreter, monkeypatch):
+    """It patches the language anew for each call within a kernel, which takes most of its time."""
+    whole_call, seen = interpreter.InterpretedFunction.__call__, set()
+
+    def call(function, *arguments, **options):
+        if function.fn.__module__ in seen:
+            return function.rewrite()(*arguments, **options)
+        seen.add(function.fn.__module__)
+        return whole_call(function, *arguments, **options)
+
+    monkeypatch.setattr(interpreter.InterpretedFunction, "__call__", call)
+
+
 def _enter(request, monkeypatch):
     name, _, variant = request.param.partition("-")
     if variant:
         monkeypatch.setattr(native, "_CHOSEN", variant)
     if name == "triton":
-        pytest.importorskip("triton")
+        _quicken(pytest.importorskip("triton.runtime.interpreter"), monkeypatch)
     with fastops.use_backend(name):
         yield Backend(name, "cuda" if GPU and name == "triton" else "cpu")
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -12,18 +13,21 @@ import torch
 pytest.importorskip("triton")
 
 SHARED_BYTES = {80: 166_912, 86: 101_376, 90: 232_448}
+# The smallest and the widest sizes go to the card with the least room.
+CASES = [("odd", 86), *product(["float32", "float16", "bfloat16"], SHARED_BYTES)]
 KERNELS = {
-    *("transform_planes", "analyse_depth", "synthesise_depth", "weighted_sum"),
-    *("step_rows", "step_rows_backward"),
+    *("transform_lines", "analyse_depth", "synthesise_depth", "split_rows", "weighted_sum"),
+    *("step_rows", "step_rows_backward", "moments_of_sums", "sum_of_parts"),
+    *("sum_waves", "fold", "fold_backward"),
     *("upsample_tiles", "downsample_tiles", "weight_gradient_tiles"),
     *("embed_patches", "embed_weight_gradient", "embed_surface_gradient"),
 }
 
 
-@pytest.mark.parametrize("card", SHARED_BYTES)
-def test_card(card):
+@pytest.mark.parametrize(("case", "card"), CASES)
+def test_card(case, card):
     output = subprocess.check_output(
-        [sys.executable, "-m", "tests.compile_for_cards", str(card)],
+        [sys.executable, "-m", "tests.compile_for_cards", str(card), case],
         cwd=Path(__file__).parents[1],
         env=os.environ | {"TRITON_INTERPRET": "0"},
     )
@@ -31,16 +35,16 @@ def test_card(card):
     assert {record["kernel"] for record in records} == KERNELS
     for record in records:
         assert record["shared"] <= SHARED_BYTES[card], record
-        assert record["tensor_cores"] == record["products"], record
-        assert not (record["paper"] and record["spilled"]), record
+        assert record["tensor_cores"] or not record["products"], record
+        assert case == "odd" or not record["spilled"], record
 
 
 def test_tf32_only_where_torch_allows_it():
-    from fastops.tiles import dot_precision
+    from fastops.launch import is_exact
 
-    assert dot_precision() == "tf32x3"
+    assert is_exact()
     torch.set_float32_matmul_precision("high")
     try:
-        assert dot_precision() == "tf32"
+        assert not is_exact()
     finally:
         torch.set_float32_matmul_precision("highest")

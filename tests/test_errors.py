@@ -62,7 +62,7 @@ def test_operators_check_their_own_arguments(kernels):
 
 
 def test_native_code_checks_its_arrays():
-    bases, _ = scaled_bases(VOLUME, (1, 1, 1), 0.0)
+    bases, _ = scaled_bases(VOLUME, (1, 1, 1), 0.0, "cpu")
     spectrum = torch.zeros(1, 3, 2, 2, 2)
     native.run("dht", bases, 1.0, VOLUME, spectrum)
     for arguments in [

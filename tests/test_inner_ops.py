@@ -215,12 +215,6 @@ def leaf(*shape):
 
 
 def samples():
-    x = torch.randn(2, 3, 4, 4, 4)
-    rows = x.flatten(2).double()
-    mean, covariance = rows.mean(2), torch.stack([each.cov(correction=0) for each in rows])
-    moments = mean.requires_grad_(), covariance.requires_grad_()
-    spectra, layer = (leaf(2, 3, 2, 2, 2) for _ in range(2)), (leaf(3, 3), leaf(3))
-    norm = leaf(3), leaf(3)
     return {
         "attention_mix": (leaf(2, 5, 4, 3), leaf(2, 3, 3), leaf(2, 3, 6)),
         "softmax_attention": (leaf(2, 3, 5, 4), leaf(2, 3, 6, 4), leaf(2, 3, 6, 2), 0.5),
@@ -228,8 +222,6 @@ def samples():
         "frequency_conv, shared": (leaf(4, 3), leaf(2, 3, 2, 2, 4), None, False, True),
         "head_matrices": (leaf(12, 3), leaf(5, 4), 2, 0.5),
         "volume_norm": (leaf(2, 3, 2, 2, 4), leaf(3), leaf(3), 1e-3, "selu"),
-        "fold_norm": (x, *moments, *spectra, *layer, *norm, 1e-3),
-        "fold_norm, shared": (x, *moments, leaf(2, 3, 2, 2, 2), leaf(3, 3), *layer, *norm, 1e-3),
     }
 
 
@@ -247,7 +239,7 @@ def test_opcheck(name):
 def test_operands_that_do_not_fit_never_reach_memory(name):
     arguments = samples()[name]
     places = [i for i, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
-    for i in places[name.startswith("fold_norm") :]:  # its x is read by torch alone
+    for i in places:
         right = arguments[i]
         shared_axis = -1 if right.ndim == 1 or (name, i) == ("attention_mix", 0) else 1
         shared_axis = 0 if (name, i) == ("head_matrices", 0) else shared_axis

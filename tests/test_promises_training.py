@@ -95,7 +95,7 @@ def test_forked_workers_after_the_parent_has_used_threads(threads):
 def test_inference_mode_then_training(name):
     module, x, *_ = build(name)
     want = results(module, x)
-    basis._real_basis.cache_clear()
+    basis._for_axis.cache_clear()
     basis._scaled_bases.cache_clear()
     with torch.inference_mode():
         # A live map keeps the freed ones of its size waiting, for the training step to take.

@@ -90,7 +90,7 @@ def lone_block_backward(
 
 
 def _bases(x: Tensor, modes: Sequence[int] | None) -> Sequence[Tensor] | None:
-    return None if modes is None else scaled_bases(x, modes, 0.0)[0]
+    return None if modes is None else scaled_bases(x, modes, 0.0, "cpu")[0]
 
 
 def _in_runs(volume: Tensor) -> Tensor:

@@ -1,24 +1,32 @@
-"""Launches the Triton step, whose sums come in parts: (batch, parts, channels, channels + 1)."""
+"""Launches the Triton step. Its sums come in parts: (batch, channels (channels + 1), parts)."""
 
-import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from triton import cdiv
 
-from ..hartley.gpu import join_sheets, split_into_sheets
-from ..hartley.layout import cells
-from ..precision import without_autocast
+from ..fold_norm.op import GPU_CHANNELS
+from ..hartley.basis import Tables
+from ..hartley.gpu import empty_rows, from_rows, to_rows
+from ..launch import Team, cdiv, is_exact, launch, multiprocessors, tile_side
+from ..parts import add_parts, tile_for
+from ..shapes import contiguous
 from ..summary import Affine
-from ..tiles import block_size, dot_precision, launch
 from . import gpu_kernels as kernels
 
-Bases = Sequence[Tensor] | None
-ROWS = 8
-# Voxels in a tile, and warps for 16 channels: the largest shares that spill no register.
-FORWARD, BACKWARD = (32, 2), (16, 4)
+Bases = Sequence[Tables] | None
+
+# By direction and a tile's least rows: its rows and voxels, and programs for each multiprocessor.
+TILES = {
+    (False, 16): (16, 16, 8, Team(2, 3)),
+    (False, 32): (32, 16, 6, Team(2, 2)),
+    (False, 64): (64, 16, 1, Team(8, 1)),
+    (True, 16): (16, 16, 8, Team(2, 1)),
+    (True, 32): (32, 16, 4, Team(2, 1)),
+    (True, 64): (64, 16, 1, Team(8, 1)),
+}
 
 
 def step(
@@ -27,18 +35,24 @@ def step(
     skip: bool,
     bases: Bases,
     y: Tensor | None,
-    summary: Sequence[Tensor | None],
+    summary: Sequence[Any],
 ) -> None:
     spectrum, mean, covariance = summary
-    rows, sums = _empty_rows(x, spectrum, bases), None if mean is None else _empty_sums(x)
-    inputs, voxels = (*affine[:3], _to_rows(affine.far, bases, 1.0)), math.prod(x.shape[2:])
-    _launch(kernels.step_rows, x, bases, skip, *inputs, _volume(y), rows, sums)
-    _from_rows(rows, spectrum, bases, 1 / voxels)
+    batch, channels, depth, height, width = x.shape
+    voxels = depth * height * width
+    programs, parts, team, numbers = _plan_for(x, bases, False)
+    far = _to_rows(affine.far, x, bases, 1.0)
+    rows = None if spectrum is None or bases is None else empty_rows(x, bases)
+    sums = None if mean is None else _empty_sums(x, parts)
+    arrays = x, *affine[:3], far, y, rows, sums, *_tables(bases)
+    launch(kernels.step_rows, programs, team, arrays, _strides(x), *numbers, skip, is_exact())
+    if rows is not None and bases is not None:
+        from_rows(rows, spectrum, bases, 1 / voxels)
     if sums is not None:
-        averages = sums.sum(1, dtype=torch.float64) / voxels
-        shift = averages[:, :, -1:]
-        torch.baddbmm(averages[:, :, :-1], shift, shift.mT, alpha=-1, out=covariance)
-        torch.add(shift[:, :, 0], affine.centre, alpha=int(skip), out=mean)
+        moments = sums, affine.centre if skip else None, mean, covariance
+        entries, tile = batch * channels**2, tile_for(parts)
+        counts = entries, channels, parts, voxels, *tile
+        launch(kernels.moments_of_sums, cdiv(entries, tile[0]), Team(), moments, *counts)
 
 
 def step_backward(
@@ -53,77 +67,59 @@ def step_backward(
     grad_x: Tensor,
     grad_affine: Sequence[Any],
 ) -> None:
-    grad_spectrum, grad_mean, grad_covariance = grad_summary
+    grad_spectrum, *of_moments = grad_summary
     grad_weight, grad_bias, grad_far = grad_affine
-    _, mean, _ = outputs
-    pull, push, voxels = None, None, math.prod(x.shape[2:])
-    if mean is not None:
-        # pull (y - centre) + push is each voxel's share of the moments' gradients.
-        pull = (grad_covariance + grad_covariance.mT) / voxels
-        shift = (mean - affine.centre if skip else mean)[:, :, None]
-        push = torch.baddbmm(grad_mean[:, :, None] / voxels, pull, shift, alpha=-1)[:, :, 0]
-        pull, push = pull.float().contiguous(), push.float().contiguous()
-    rows, sums = _empty_rows(x, grad_far, bases), None if affine.weight is None else _empty_sums(x)
-    inputs = *affine[:3], _to_rows(affine.far, bases, 1.0)
-    grad_rows = _to_rows(grad_spectrum, bases, 1 / voxels)
-    gradients = _volume(grad_y), pull, push, grad_rows, _volume(grad_x)
-    _launch(kernels.step_rows_backward, x, bases, skip, *inputs, *gradients, rows, sums)
-    _from_rows(rows, grad_far, bases, 1.0)
-    if passed is not None:
-        grad_x += passed
-    if sums is not None:
-        total = sums.sum(1)
-        grad_weight.copy_(total[:, :, :-1])
-        grad_bias.copy_(total[:, :, -1])
-
-
-def _launch(kernel: Any, x: Tensor, bases: Bases, skip: bool, *arguments: Any) -> None:
-    voxels, warps = FORWARD if kernel is kernels.step_rows else BACKWARD
-    basis, waves = (None, 1) if bases is None else (bases[2].T.contiguous(), len(bases[2]))
-    launch(
-        kernel,
-        x.shape[0] * _parts(x),
-        x,
-        *(_volume(x), *arguments, basis, tuple(x.shape[2:])),
-        *(skip, x.shape[1], waves, ROWS, voxels, dot_precision()),
-        num_warps=min(8, warps * block_size(x.shape[1]) // 16),
-        num_stages=1,
+    _, _, depth, height, width = x.shape
+    programs, parts, team, numbers = _plan_for(x, bases, True)
+    rows = None if grad_far is None or bases is None else empty_rows(x, bases)
+    sums = None if affine.weight is None else _empty_sums(x, parts)
+    arrays = (
+        *(x, *affine[:3], _to_rows(affine.far, x, bases, 1.0), grad_y, passed),
+        *map(contiguous, (outputs[1], *of_moments)),
+        _to_rows(grad_spectrum, x, bases, 1 / (depth * height * width)),
+        *(grad_x, rows, sums, *_tables(bases)),
     )
+    strides = map(_strides, (x, grad_y, passed))
+    launch(kernels.step_rows_backward, programs, team, arrays, *strides, *numbers, skip, is_exact())
+    if rows is not None and bases is not None:
+        from_rows(rows, grad_far, bases, 1.0)
+    if sums is not None:
+        add_parts(sums, grad_weight, grad_bias)
 
 
-def _parts(x: Tensor) -> int:
-    return x.shape[2] * cdiv(x.shape[3], ROWS)
+def _plan_for(x: Tensor, bases: Bases, backward: bool) -> tuple[int, int, Team, tuple[Any, ...]]:
+    return _plan(x.shape, 1 if bases is None else bases[2].waves, backward, multiprocessors(x))
 
 
-def _volume(x: Tensor | None) -> tuple[Any, ...] | None:
-    return None if x is None else (x, *x.stride()[:3])
+@lru_cache(maxsize=256)
+def _plan(
+    shape: Sequence[int], waves: int, backward: bool, processors: int
+) -> tuple[int, int, Team, tuple[Any, ...]]:
+    """Programs, the parts of a sample's sums, and the kernels' last numbers."""
+    batch, channels, depth, height, width = shape
+    if channels > GPU_CHANNELS:
+        raise ValueError(f"the Triton step takes up to {GPU_CHANNELS} channels, not {channels}")
+    side, voxels, at_once, team = TILES[backward, tile_side(channels)]
+    lines = side // channels
+    tiles = cdiv(depth * height, lines)
+    turns = min(tiles, cdiv(batch * tiles, at_once * processors))
+    shares = cdiv(tiles, turns)
+    numbers = (depth, height, width), shares, turns, channels, waves, tile_side(waves), side, voxels
+    return batch * shares, shares * lines, team, numbers
 
 
-def _empty_sums(x: Tensor) -> Tensor:
-    batch, channels = x.shape[:2]
-    return x.new_empty((batch, _parts(x), channels, channels + 1), dtype=torch.float32)
+def _strides(x: Tensor | None) -> tuple[int, ...] | None:
+    return None if x is None else x.stride()[:3]
 
 
-def _empty_rows(x: Tensor, spectrum: Tensor | None, bases: Bases) -> Tensor | None:
-    if spectrum is None or bases is None:
-        return None
-    return spectrum.new_empty((*x.shape[:4], bases[2].shape[0]))
+def _tables(bases: Bases) -> tuple[Tensor | None, Tensor | None]:
+    return (None, None) if bases is None else (bases[2].analysis, bases[2].synthesis)
 
 
-def _along_height(matrix: Tensor, sheets: Tensor) -> Tensor:
-    stacked = sheets.flatten(0, 2)
-    with without_autocast(sheets):
-        return torch.bmm(matrix.expand(len(stacked), -1, -1), stacked).unflatten(
-            0, sheets.shape[:3]
-        )
+def _empty_sums(x: Tensor, parts: int) -> Tensor:
+    batch, channels, _, _, _ = x.shape
+    return x.new_empty(batch, channels * (channels + 1), parts, dtype=torch.float32)
 
 
-def _to_rows(spectrum: Tensor | None, bases: Bases, scale: float) -> Tensor | None:
-    if spectrum is None or bases is None:
-        return None
-    return _along_height(bases[1].T, split_into_sheets(cells(spectrum), bases, scale))
-
-
-def _from_rows(rows: Tensor | None, spectrum: Tensor | None, bases: Bases, scale: float) -> None:
-    if rows is not None and spectrum is not None and bases is not None:
-        join_sheets(_along_height(bases[1], rows), cells(spectrum), bases, scale)
+def _to_rows(spectrum: Tensor | None, x: Tensor, bases: Bases, scale: float) -> Tensor | None:
+    return None if spectrum is None or bases is None else to_rows(spectrum, x, bases, scale)

@@ -1,36 +1,79 @@
-"""Triton kernels of the fused step. A program takes a few rows of a plane, with all channels.
+"""Triton kernels of the fused step. A program walks along some lines of one sample's volume.
 
-Spectra come and go as "rows": contiguous (batch, channels, depth, height, waves), transformed
-along depth and height only. The width is transformed here, in the pass over the volume, by `basis`,
-contiguous (width, waves). Volumes are (address, then the strides of batch, channel and depth), with
-contiguous planes. An argument that is None leaves its part out of the kernel.
+Spectra come and go as the transform's rows, (batch, channels, depth, height, waves). The width is
+transformed here, in the pass over the volume. A volume's strides are those of batch, channel and
+depth: its planes are contiguous, and so are whole volumes that are written. An argument that is
+None leaves its part out of the kernel.
 
-Tiles are (voxels, channels). The counts of channels and waves are fixed for a layer, so they are
-compile-time constants, which saves the registers that their strides would take.
+A tile's rows are all channels of as many lines as fit, so a channel matrix is repeated along a
+diagonal. Its columns are voxels. `at` is (sample, each row's line, whether the row exists).
+The widest tiles' factors are made again in each turn: kept, they outgrow shared memory.
 """
 
 import triton
 import triton.language as tl
 
-from ..tiles import block_size, load_tile, selu, selu_slope, store_tile
+from ..hartley.gpu_kernels import table_tile
+from ..parts import totals_of
+from ..tiles import multiply, pieces, selu, selu_slope, span, transposed
 
 
 @triton.jit
-def _voxels(
-    volume: tl.tuple, at: tl.tuple, sides: tl.tuple, w: tl.tensor, CHANNELS: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    """Addresses and mask of voxels `w` in the row `at`, which is (sample, d, h)."""
-    c = tl.arange(0, block_size(CHANNELS))[None, :]
-    row = volume[0] + at[0] * volume[1] + at[1] * volume[3] + at[2] * sides[2]
-    return row + c.to(tl.int64) * volume[2] + w[:, None], (c < CHANNELS) & (w < sides[2])[:, None]
+def _rows(CHANNELS: tl.constexpr, SIDE: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Each row's line within the tile, its channel, and whether it is used."""
+    row = tl.arange(0, SIDE)
+    return row // CHANNELS, row % CHANNELS, row < SIDE // CHANNELS * CHANNELS
 
 
 @triton.jit
-def _load_voxels(
-    volume: tl.tuple, at: tl.tuple, sides: tl.tuple, w: tl.tensor, CHANNELS: tl.constexpr
+def _diagonal(CHANNELS: tl.constexpr, SIDE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Each entry's place in a channel matrix, and whether it has one."""
+    line, c, used = _rows(CHANNELS, SIDE)
+    return c[:, None] * CHANNELS + c[None, :], used[:, None] & (line[:, None] == line[None, :])
+
+
+@triton.jit
+def _matrix(
+    matrices: tl.tensor, sample: tl.tensor, CHANNELS: tl.constexpr, SIDE: tl.constexpr
 ) -> tl.tensor:
-    places, inside = _voxels(volume, at, sides, w, CHANNELS)
-    return tl.load(places, mask=inside, other=0.0).to(tl.float32)
+    entries, inside = _diagonal(CHANNELS, SIDE)
+    return tl.load(matrices + sample * CHANNELS * CHANNELS + entries, mask=inside, other=0.0)
+
+
+@triton.jit
+def _vector(
+    vectors: tl.tensor, sample: tl.tensor, CHANNELS: tl.constexpr, SIDE: tl.constexpr
+) -> tl.tensor:
+    _, c, used = _rows(CHANNELS, SIDE)
+    return tl.load(vectors + sample * CHANNELS + c, mask=used, other=0.0)
+
+
+@triton.jit
+def _locate(
+    sample: tl.tensor, tile: tl.tensor, sides: tl.tuple, CHANNELS: tl.constexpr, SIDE: tl.constexpr
+) -> tl.tuple:
+    line, _, used = _rows(CHANNELS, SIDE)
+    line += tile.to(tl.int64) * (SIDE // CHANNELS)
+    return sample, line, used & (line < tl.cast(sides[0], tl.int64) * sides[1])
+
+
+@triton.jit
+def _strided(
+    volume: tl.tensor, strides: tl.tuple, at: tl.tuple, sides: tl.tuple, CHANNELS: tl.constexpr
+) -> tl.tensor:
+    """Where each row starts."""
+    c, d = _rows(CHANNELS, at[1].shape[0])[1].to(tl.int64), at[1] // sides[1]
+    within = (at[1] - d * sides[1]) * sides[2]
+    return (volume + at[0] * strides[0] + c * strides[1] + d * strides[2] + within)[:, None]
+
+
+@triton.jit
+def _packed(
+    volume: tl.tensor, length: int, at: tl.tuple, sides: tl.tuple, CHANNELS: tl.constexpr
+) -> tl.tensor:
+    """The same for a contiguous volume with lines of `length`."""
+    c = _rows(CHANNELS, at[1].shape[0])[1]
+    return (volume + ((at[0] * CHANNELS + c) * sides[0] * sides[1] + at[1]) * length)[:, None]
 
 
 @triton.jit
@@ -38,202 +81,218 @@ def _amplitudes(
     rows: tl.tensor,
     at: tl.tuple,
     sides: tl.tuple,
-    wave: tl.tensor,
     CHANNELS: tl.constexpr,
     WAVES: tl.constexpr,
+    PADDED: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Addresses and mask of one row's (waves, channels)."""
-    c = tl.arange(0, block_size(CHANNELS))[None, :]
-    starts = rows + (((at[0] * CHANNELS + c) * sides[0] + at[1]) * sides[1] + at[2]) * WAVES
-    return starts + wave[:, None], (c < CHANNELS) & (wave < WAVES)[:, None]
+    """Addresses and mask of a tile's (rows, waves)."""
+    wave = tl.arange(0, PADDED)[None, :]
+    return _packed(rows, WAVES, at, sides, CHANNELS) + wave, at[2][:, None] & (wave < WAVES)
 
 
 @triton.jit
-def _matrix(matrices: tl.tensor, sample: tl.tensor, CHANNELS: tl.constexpr) -> tl.tensor:
-    matrix = (matrices + sample * CHANNELS * CHANNELS, CHANNELS, CHANNELS, CHANNELS, 1)
-    return load_tile(matrix, 0, 0, block_size(CHANNELS), block_size(CHANNELS))
-
-
-@triton.jit
-def _vector(vectors: tl.tensor, sample: tl.tensor, CHANNELS: tl.constexpr) -> tl.tensor:
-    return load_tile(
-        (vectors + sample * CHANNELS, 1, CHANNELS, 0, 1), 0, 0, 1, block_size(CHANNELS)
-    )
+def _load(places: tl.tensor, inside: tl.tensor) -> tl.tensor:
+    return tl.load(places, mask=inside, other=0.0).to(tl.float32)
 
 
 @triton.jit
 def _store_sums(
-    sums: tl.tensor, products: tl.tensor, totals: tl.tensor, CHANNELS: tl.constexpr
+    sums: tl.tensor, products: tl.tensor, totals: tl.tensor, shares: int, CHANNELS: tl.constexpr
 ) -> None:
-    sums += tl.program_id(0).to(tl.int64) * CHANNELS * (CHANNELS + 1)
-    store_tile((sums, CHANNELS, CHANNELS, CHANNELS + 1, 1), 0, 0, products)
-    store_tile((sums + CHANNELS, CHANNELS, 1, CHANNELS + 1, 1), 0, 0, totals[:, None])
+    """Each line of the tile is a part of its own."""
+    SIDE: tl.constexpr = products.shape[0]
+    sample, share = tl.program_id(0) // shares, tl.program_id(0) % shares
+    line, c, used = _rows(CHANNELS, SIDE)
+    entries, inside = _diagonal(CHANNELS, SIDE)
+    parts = shares * (SIDE // CHANNELS)
+    sums += sample.to(tl.int64) * CHANNELS * (CHANNELS + 1) * parts + line * shares + share
+    tl.store(sums[:, None] + entries * parts, products, mask=inside)
+    tl.store(sums + (CHANNELS * CHANNELS + c) * parts, tl.sum(totals, 1), mask=used)
 
 
-@triton.jit
-def _affine(
-    tile: tl.tensor,
-    weight: tl.tensor,
-    bias: tl.tensor,
-    rows: tl.tensor,
-    basis: tl.tensor,
-    at: tl.tuple,
-    sides: tl.tuple,
-    first: tl.tensor,
-    CHANNELS: tl.constexpr,
-    WAVES: tl.constexpr,
-    PRECISION: tl.constexpr,
-) -> tl.tensor:
-    """weight tile + bias + the synthesis of `rows`, for a tile that starts at voxel `first`."""
-    total = tl.zeros(tile.shape, tl.float32)
-    if weight is not None:
-        total = tl.dot(tile, _matrix(weight, at[0], CHANNELS).T, input_precision=PRECISION)
-        total += _vector(bias, at[0], CHANNELS)
-    if rows is not None:
-        for wave in tl.range(0, WAVES, 16, disable_licm=True):
-            places, kept = _amplitudes(rows, at, sides, wave + tl.arange(0, 16), CHANNELS, WAVES)
-            waves = load_tile((basis, sides[2], WAVES, WAVES, 1), first, wave, tile.shape[0], 16)
-            total = tl.dot(waves, tl.load(places, kept, 0.0), total, input_precision=PRECISION)
-    return total
-
-
-@triton.jit
-def _analyse(
-    tile: tl.tensor,
-    total: tl.tensor,
-    basis: tl.tensor,
-    sides: tl.tuple,
-    first: tl.tensor,
-    WAVES: tl.constexpr,
-    PRECISION: tl.constexpr,
-) -> tl.tensor:
-    waves = load_tile(
-        (basis, WAVES, sides[2], 1, WAVES), 0, first, block_size(WAVES), tile.shape[0]
-    )
-    return tl.dot(waves, tile, total, input_precision=PRECISION)
-
-
-@triton.jit
-def _locate(sides: tl.tuple, ROWS: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """This program's sample, depth and first row."""
-    parts = tl.cdiv(sides[1], ROWS)
-    plane = tl.program_id(0) // parts
-    sample, d = plane // sides[0], plane % sides[0]
-    return sample.to(tl.int64), d.to(tl.int64), tl.program_id(0) % parts * ROWS
-
-
-@triton.jit
+@triton.jit(do_not_specialize=["shares", "turns"])
 def step_rows(
-    x: tl.tuple,
+    x: tl.tensor,
     centre: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
     far: tl.tensor,
-    y: tl.tuple,
-    spectrum: tl.tensor,
+    y: tl.tensor,
+    rows: tl.tensor,
     sums: tl.tensor,
-    basis: tl.tensor,
+    analysis: tl.tensor,
+    synthesis: tl.tensor,
+    strides: tl.tuple,
     sides: tl.tuple,
-    SKIP: tl.constexpr,
+    shares: int,
+    turns: int,
     CHANNELS: tl.constexpr,
     WAVES: tl.constexpr,
-    ROWS: tl.constexpr,
+    PADDED: tl.constexpr,
+    SIDE: tl.constexpr,
     VOXELS: tl.constexpr,
-    PRECISION: tl.constexpr,
+    SKIP: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
-    sample, d, start = _locate(sides, ROWS)
-    products = tl.zeros((block_size(CHANNELS), block_size(CHANNELS)), tl.float32)
-    totals = tl.zeros((block_size(CHANNELS),), tl.float32)
-    for h in tl.range(start, tl.minimum(start + ROWS, sides[1]), disable_licm=True):
-        at = (sample, d, tl.cast(h, tl.int64))
-        amplitudes = tl.zeros((block_size(WAVES), block_size(CHANNELS)), tl.float32)
-        for first in tl.range(0, sides[2], VOXELS, disable_licm=True):
-            w = first + tl.arange(0, VOXELS)
-            values = _load_voxels(x, at, sides, w, CHANNELS)
-            shifted = values - _vector(centre, sample, CHANNELS)
+    sample, share = (tl.program_id(0) // shares).to(tl.int64), tl.program_id(0) % shares
+    centre = _vector(centre, sample, CHANNELS, SIDE)[:, None]
+    if weight is not None:
+        matrix = pieces(_matrix(weight, sample, CHANNELS, SIDE), EXACT)
+        offset = _vector(bias, sample, CHANNELS, SIDE)[:, None]
+    products, totals = tl.zeros((SIDE, SIDE), tl.float32), tl.zeros((SIDE, VOXELS), tl.float32)
+    for turn in tl.range(turns, disable_licm=SIDE > 32):
+        at = _locate(sample, turn * shares + share, sides, CHANNELS, SIDE)
+        source = _strided(x, strides, at, sides, CHANNELS)
+        if far is not None:
+            incoming = pieces(_load(*_amplitudes(far, at, sides, CHANNELS, WAVES, PADDED)), EXACT)
+        amplitudes = tl.zeros((SIDE, PADDED), tl.float32)
+        for first in tl.range(0, sides[2], VOXELS, disable_licm=SIDE > 32):
+            w = first + tl.arange(0, VOXELS)[None, :]
+            inside = at[2][:, None] & (w < sides[2])
+            values = _load(source + w, inside)
+            shifted = values - centre
             if weight is not None:
-                u = _affine(
-                    shifted, weight, bias, far, basis, at, sides, first, CHANNELS, WAVES, PRECISION
-                )
-                activated = selu(u)
+                u = multiply(matrix, pieces(shifted, EXACT))
+                if far is not None:
+                    waves = table_tile(synthesis, sides[2], WAVES, first, 0, VOXELS, PADDED, EXACT)
+                    u = multiply(incoming, waves, u)
+                activated = selu(u + offset)
                 values = values + activated if SKIP else activated
                 shifted = shifted + activated if SKIP else activated
-                places, inside = _voxels(y, at, sides, w, CHANNELS)
-                tl.store(places, values, mask=inside)
-            if spectrum is not None:
-                amplitudes = _analyse(values, amplitudes, basis, sides, first, WAVES, PRECISION)
+                tl.store(_packed(y, sides[2], at, sides, CHANNELS) + w, values, mask=inside)
+            if rows is not None:
+                samples = table_tile(analysis, WAVES, sides[2], 0, first, PADDED, VOXELS, EXACT)
+                amplitudes += multiply(pieces(values, EXACT), samples)
             if sums is not None:
-                shifted = tl.where((w < sides[2])[:, None], shifted, 0.0)
-                products = tl.dot(shifted.T, shifted, products, input_precision=PRECISION)
-                totals += tl.sum(shifted, 0)
-        if spectrum is not None:
-            row, kept = _amplitudes(
-                spectrum, at, sides, tl.arange(0, block_size(WAVES)), CHANNELS, WAVES
-            )
-            tl.store(row, amplitudes, mask=kept)
+                shifted = tl.where(inside, shifted, 0.0)
+                factors = pieces(shifted, EXACT)
+                products += multiply(factors, transposed(factors))
+                totals += shifted
+        if rows is not None:
+            places, kept = _amplitudes(rows, at, sides, CHANNELS, WAVES, PADDED)
+            tl.store(places, amplitudes, mask=kept)
     if sums is not None:
-        _store_sums(sums, products, totals, CHANNELS)
+        _store_sums(sums, products, totals, shares, CHANNELS)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["entries", "channels", "parts", "voxels"])
+def moments_of_sums(
+    sums: tl.tensor,
+    centre: tl.tensor,
+    mean: tl.tensor,
+    covariance: tl.tensor,
+    entries: int,
+    channels: int,
+    parts: int,
+    voxels: int,
+    SUMS: tl.constexpr,
+    TERMS: tl.constexpr,
+) -> None:
+    """A program finds some of the covariances' entries. The sums were taken about `centre`."""
+    entry = span(tl.program_id(0).to(tl.int64) * SUMS, SUMS)
+    row, j, wanted = entry // channels, entry % channels, entry < entries
+    sample, i = row // channels, row % channels
+    sums += sample * channels * (channels + 1) * parts
+    shift = totals_of(sums + (channels * channels + i) * parts, wanted, parts, TERMS) / voxels
+    other = totals_of(sums + (channels * channels + j) * parts, wanted, parts, TERMS) / voxels
+    both = totals_of(sums + (i * channels + j) * parts, wanted, parts, TERMS) / voxels
+    tl.store(covariance + entry, both - shift * other, mask=wanted)
+    if centre is not None:
+        shift += tl.load(centre + row, mask=wanted)
+    tl.store(mean + row, shift, mask=wanted & (j == 0))
+
+
+@triton.jit(do_not_specialize=["shares", "turns"])
 def step_rows_backward(
-    x: tl.tuple,
+    x: tl.tensor,
     centre: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
     far: tl.tensor,
-    grad_y: tl.tuple,
-    pull: tl.tensor,
-    push: tl.tensor,
+    grad_y: tl.tensor,
+    passed: tl.tensor,
+    mean: tl.tensor,
+    grad_mean: tl.tensor,
+    grad_covariance: tl.tensor,
     grad_rows: tl.tensor,
-    grad_x: tl.tuple,
+    grad_x: tl.tensor,
     grad_far: tl.tensor,
     sums: tl.tensor,
-    basis: tl.tensor,
+    analysis: tl.tensor,
+    synthesis: tl.tensor,
+    strides: tl.tuple,
+    grad_strides: tl.tuple,
+    passed_strides: tl.tuple,
     sides: tl.tuple,
-    SKIP: tl.constexpr,
+    shares: int,
+    turns: int,
     CHANNELS: tl.constexpr,
     WAVES: tl.constexpr,
-    ROWS: tl.constexpr,
+    PADDED: tl.constexpr,
+    SIDE: tl.constexpr,
     VOXELS: tl.constexpr,
-    PRECISION: tl.constexpr,
+    SKIP: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
     """The formulas are those of csrc/block_backward.cpp."""
-    sample, d, start = _locate(sides, ROWS)
-    products = tl.zeros((block_size(CHANNELS), block_size(CHANNELS)), tl.float32)
-    totals = tl.zeros((block_size(CHANNELS),), tl.float32)
-    for h in tl.range(start, tl.minimum(start + ROWS, sides[1]), disable_licm=True):
-        at = (sample, d, tl.cast(h, tl.int64))
-        amplitudes = tl.zeros((block_size(WAVES), block_size(CHANNELS)), tl.float32)
-        for first in tl.range(0, sides[2], VOXELS, disable_licm=True):
-            w = first + tl.arange(0, VOXELS)
-            centred = _load_voxels(x, at, sides, w, CHANNELS) - _vector(centre, sample, CHANNELS)
-            shifted = centred
+    sample, share = (tl.program_id(0) // shares).to(tl.int64), tl.program_id(0) % shares
+    centre = _vector(centre, sample, CHANNELS, SIDE)
+    if weight is not None:
+        entries = _matrix(weight, sample, CHANNELS, SIDE)
+        offset = _vector(bias, sample, CHANNELS, SIDE)[:, None]
+    if mean is not None:
+        voxels = tl.cast(sides[0], tl.int64) * sides[1] * sides[2]
+        both = _matrix(grad_covariance, sample, CHANNELS, SIDE)
+        both += both.T
+        shift = _vector(mean, sample, CHANNELS, SIDE)
+        shift = shift - centre if SKIP else shift
+        push = _vector(grad_mean, sample, CHANNELS, SIDE) - tl.sum(both * shift[None, :], 1)
+        share_of_one = 1 / voxels.to(tl.float64)
+        pull, push = (both * share_of_one).to(tl.float32), (push * share_of_one).to(tl.float32)
+    products, totals = tl.zeros((SIDE, SIDE), tl.float32), tl.zeros((SIDE, VOXELS), tl.float32)
+    for turn in tl.range(turns, disable_licm=SIDE > 32):
+        at = _locate(sample, turn * shares + share, sides, CHANNELS, SIDE)
+        source = _strided(x, strides, at, sides, CHANNELS)
+        if far is not None:
+            incoming = _load(*_amplitudes(far, at, sides, CHANNELS, WAVES, PADDED))
+        if grad_rows is not None:
+            returning = _load(*_amplitudes(grad_rows, at, sides, CHANNELS, WAVES, PADDED))
+        amplitudes = tl.zeros((SIDE, PADDED), tl.float32)
+        for first in tl.range(0, sides[2], VOXELS, disable_licm=SIDE > 32):
+            w = first + tl.arange(0, VOXELS)[None, :]
+            inside = at[2][:, None] & (w < sides[2])
+            shifted = _load(source + w, inside) - centre[:, None]
+            if synthesis is not None:
+                waves = table_tile(synthesis, sides[2], WAVES, first, 0, VOXELS, PADDED, EXACT)
             if weight is not None:
-                u = _affine(
-                    centred, weight, bias, far, basis, at, sides, first, CHANNELS, WAVES, PRECISION
-                )
-                activated = selu(u)
-                shifted = centred + activated if SKIP else activated
-            total = _affine(
-                shifted, pull, push, grad_rows, basis, at, sides, first, CHANNELS, WAVES, PRECISION
-            )
+                centred = pieces(shifted, EXACT)
+                u = multiply(pieces(entries, EXACT), centred)
+                if far is not None:
+                    u = multiply(pieces(incoming, EXACT), waves, u)
+                u += offset
+                shifted = shifted + selu(u) if SKIP else selu(u)
+            total = tl.zeros((SIDE, VOXELS), tl.float32)
+            if mean is not None:
+                total = multiply(pieces(pull, EXACT), pieces(shifted, EXACT)) + push[:, None]
+            if grad_rows is not None:
+                total = multiply(pieces(returning, EXACT), waves, total)
             if grad_y is not None:
-                total += _load_voxels(grad_y, at, sides, w, CHANNELS)
-            places, inside = _voxels(grad_x, at, sides, w, CHANNELS)
+                total += _load(_strided(grad_y, grad_strides, at, sides, CHANNELS) + w, inside)
             if weight is not None:
-                grad_u = tl.where(inside, total * selu_slope(activated), 0.0)
-                back = tl.dot(grad_u, _matrix(weight, sample, CHANNELS), input_precision=PRECISION)
+                grad_u = tl.where(inside, total * selu_slope(u), 0.0)
+                factors = pieces(grad_u, EXACT)
+                back = multiply(pieces(entries.T, EXACT), factors)
                 total = total + back if SKIP else back
-                products = tl.dot(grad_u.T, centred, products, input_precision=PRECISION)
-                totals += tl.sum(grad_u, 0)
+                products += multiply(factors, transposed(centred))
+                totals += grad_u
                 if grad_far is not None:
-                    amplitudes = _analyse(grad_u, amplitudes, basis, sides, first, WAVES, PRECISION)
-            tl.store(places, total, mask=inside)
+                    samples = table_tile(analysis, WAVES, sides[2], 0, first, PADDED, VOXELS, EXACT)
+                    amplitudes += multiply(factors, samples)
+            if passed is not None:
+                total += _load(_strided(passed, passed_strides, at, sides, CHANNELS) + w, inside)
+            tl.store(_packed(grad_x, sides[2], at, sides, CHANNELS) + w, total, mask=inside)
         if grad_far is not None:
-            row, kept = _amplitudes(
-                grad_far, at, sides, tl.arange(0, block_size(WAVES)), CHANNELS, WAVES
-            )
-            tl.store(row, amplitudes, mask=kept)
+            places, kept = _amplitudes(grad_far, at, sides, CHANNELS, WAVES, PADDED)
+            tl.store(places, amplitudes, mask=kept)
     if sums is not None:
-        _store_sums(sums, products, totals, CHANNELS)
+        _store_sums(sums, products, totals, shares, CHANNELS)

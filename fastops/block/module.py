@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from .. import native
 from ..backend import choose
 from ..checks import check_layer_input
-from ..fold_norm.op import fold_norm
+from ..fold_norm.op import GPU_CHANNELS, fold_norm
 from ..hartley.layout import Group
 from ..hartley.module import SpectralLayer
 from ..hartley.op import check_fit, is_channels_last, memory_format, norm_power
@@ -21,8 +21,8 @@ from ..summary import Summarised, values_of
 from . import op, reference, unfused
 from .lone import lone_block
 
-# What one Triton program can hold. Beyond it, the block runs unfused around the fused transforms.
-GPU_CHANNELS, GPU_WIDTH_MODES = 64, 31
+# One Triton program holds these and GPU_CHANNELS. Beyond them, only the transforms are fused.
+GPU_WIDTH_MODES = 31
 
 Layout = tuple[op.Modes, Group]  # of a spectrum
 

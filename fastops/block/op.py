@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..backend import launchers, needs_checks
 from ..batching import as_one_batch
-from ..checks import check_floating, check_lengths, check_operands
+from ..checks import check_exactly, check_floating, check_lengths, check_operands
 from ..hartley import layout
 from ..hartley.basis import scaled_bases
 from ..hartley.op import KEEPS_TABLES, check_spectrum, new_spectrum
@@ -63,28 +63,27 @@ def step_and_summarise(
     return Summarised(y, None if modes is None else spectrum, *rest)
 
 
-def _check(x: Tensor, affine: Affine, skip: bool, spectrum: Tensor | None) -> None:
+def _check(x: Tensor, affine: Affine, skip: bool, modes: Modes) -> None:
     check_floating("x", x)
     batch, channels, *shape = x.shape
     check_lengths("a volume's sides", shape)
-    if (affine.weight is None) != (affine.bias is None) or len(shape) != 3:
+    centre, weight, bias, far = affine
+    if (weight is None) != (bias is None) or len(shape) != 3:
         raise ValueError("the step takes five axes, and a bias exactly where it has a weight")
-    if affine.weight is None and (affine.far is not None or not skip):
+    if weight is None and (far is not None or not skip):
         raise ValueError("without weights the step is the identity")
     vector, matrix = (batch, channels), (batch, channels, channels)
-    check_operands(
-        x,
-        centre=(affine.centre, vector),
-        weight=(affine.weight, matrix),
-        bias=(affine.bias, vector),
-    )
-    modes: Modes = None
-    for each in (affine.far, spectrum):
-        if each is not None:
-            check_spectrum(each, shape)
-            modes = modes or layout.modes_of(each)
-            wanted = layout.spectrum_shape(batch, channels, modes, layout.group_of(each))
-            check_operands(x, spectrum=(each, wanted))
+    check_exactly(x, torch.float32, (centre, vector), (weight, matrix), (bias, vector))
+    if far is not None:
+        _check_spectrum_of(x, far, modes)
+
+
+def _check_spectrum_of(x: Tensor, spectrum: Tensor, modes: Modes) -> None:
+    batch, channels, *shape = x.shape
+    found = check_spectrum(spectrum, shape)
+    fits = (spectrum.shape[0], layout.channels_of(spectrum)) == (batch, channels)
+    if not fits or spectrum.device != x.device or found != tuple(modes or found):
+        raise ValueError("a spectrum must have x's batch, channels and device, and both one size")
 
 
 def _packed(
@@ -94,9 +93,9 @@ def _packed(
     return Affine(centre.contiguous(), contiguous(weight), contiguous(bias), far)
 
 
-def _bases(x: Tensor, far: Tensor | None, other: Tensor | None) -> Sequence[Tensor] | None:
+def _bases(x: Tensor, far: Tensor | None, other: Tensor | None, backend: str) -> Any:
     either = other if far is None else far
-    return None if either is None else scaled_bases(x, layout.modes_of(either), 0.0)[0]
+    return None if either is None else scaled_bases(x, layout.modes_of(either), 0.0, backend)[0]
 
 
 def _empty_step(
@@ -115,7 +114,7 @@ def _empty_step(
     """y, its spectrum, mean and covariance. Those not asked for are empty."""
     spectrum = centre.new_empty(0) if modes is None else new_spectrum(x, modes, group, backend)
     if needs_checks(backend):
-        _check(x, Affine(centre, weight, bias, far), skip, None if modes is None else spectrum)
+        _check(x, Affine(centre, weight, bias, far), skip, modes)
     batch, channels = x.shape[:2] if moments else (0, 0)
     return (
         new_map(x, [0] if weight is None else x.shape, dtype),
@@ -145,7 +144,7 @@ def _block_step(
     if x.numel():
         wanted = None if modes is None else spectrum
         launchers("block", backend).step(
-            *(with_whole_planes(x), _packed(*affine), skip, _bases(x, far, wanted)),
+            *(with_whole_planes(x), _packed(*affine), skip, _bases(x, far, wanted, backend)),
             None if weight is None else y,
             (wanted, mean, covariance) if moments else (wanted, None, None),
         )
@@ -215,13 +214,15 @@ def _empty_gradients(
     covariance: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     if needs_checks(backend):
-        _check(x, Affine(centre, weight, bias, far), skip, grad_spectrum)
-        _check(
-            x,
-            Affine(centre if mean is None else mean, grad_covariance, grad_mean, None),
-            True,
-            None,
-        )
+        modes = None if grad_spectrum is None else layout.modes_of(grad_spectrum)
+        _check(x, Affine(centre, weight, bias, far), skip, modes)
+        if grad_spectrum is not None:
+            _check_spectrum_of(x, grad_spectrum, None)
+        if not (mean is None) == (grad_mean is None) == (grad_covariance is None):
+            raise ValueError("the mean comes with the gradients of both moments")
+        vector = centre.shape
+        moments = (mean, vector), (grad_mean, vector), (grad_covariance, (*vector, vector[1]))
+        check_exactly(x, torch.float64, *moments)
         check_operands(x, grad_y=(grad_y, x.shape), passed=(passed, x.shape))
     grad_weight, grad_bias, grad_far = new_gradients(centre, weight, bias, far)
     return new_map(x, x.shape, x.dtype), grad_weight, grad_bias, grad_far
@@ -255,7 +256,8 @@ def _written(grads: Any, x: Tensor, *arguments: Any) -> Any:
     *of_moments, backend, y, covariance = arguments[9:]
     if x.numel():
         launchers("block", backend).step_backward(
-            *(with_whole_planes(x), _packed(*affine), skip, _bases(x, affine[3], grad_spectrum)),
+            *(with_whole_planes(x), _packed(*affine), skip),
+            _bases(x, affine[3], grad_spectrum, backend),
             (None if y is None else with_whole_planes(y), mean, covariance),
             *(None if each is None else with_whole_planes(each) for each in (grad_y, passed)),
             (grad_spectrum, *of_moments),

@@ -2,14 +2,14 @@
 
 A row of that matrix is one patch of one sample; a feature is one channel of one patch vertex. A
 surface is (address, batch, channels, vertices, three strides), and `patches` is (address, count,
-size). `tables` is None or (taps, their weights, each sample's choice, tables, target vertices).
+size). `tables` is (taps or None, their weights, each sample's choice, tables, target vertices).
 Indices have been checked; the masks on them keep even a wrong one from a stray access.
 """
 
 import triton
 import triton.language as tl
 
-from ..tiles import load_tile, store_tile
+from ..tiles import load_tile, matrix_at, multiply, pieces, product, store_tile
 
 
 @triton.jit
@@ -46,12 +46,12 @@ def _gather(
     x: tl.tuple, patches: tl.tuple, tables: tl.tuple, rows: tl.tensor, features: tl.tensor
 ) -> tl.tensor:
     channels, vertices, inside = _locate(x, patches, rows, features)
-    if tables is None:
+    if tables[0] is None:
         inside &= _in_range(vertices, x[3])
         tile = tl.load(channels + vertices.to(tl.int64) * x[6], inside, other=0.0).to(tl.float32)
     else:
         tile = tl.zeros(vertices.shape, tl.float32)
-        for tap in range(3):
+        for tap in tl.static_range(3):
             sources, weights = _tap(tables, rows // patches[1], vertices, inside, tap)
             used = (weights != 0) & _in_range(sources, x[3])
             values = tl.load(channels + sources.to(tl.int64) * x[6], mask=used, other=0.0)
@@ -61,89 +61,128 @@ def _gather(
 
 @triton.jit
 def embed_patches(
-    x: tl.tuple,
-    patches: tl.tuple,
-    tables: tl.tuple,
-    weight: tl.tuple,
+    surface: tl.tensor,
+    vertices: tl.tensor,
+    taps: tl.tensor,
+    tap_weights: tl.tensor,
+    choice: tl.tensor,
+    weight: tl.tensor,
     bias: tl.tensor,
-    out: tl.tuple,
+    out: tl.tensor,
+    layout: tl.tuple,
+    sizes: tl.tuple,
+    dims: int,
+    count: int,
     ROWS: tl.constexpr,
     FEATURES: tl.constexpr,
-    DIMS: tl.constexpr,
-    PRECISION: tl.constexpr,
+    WIDE: tl.constexpr,
+    NARROW: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
-    across = tl.cdiv(weight[1], DIMS)
-    row, dim = tl.program_id(0) // across * ROWS, tl.program_id(0) % across * DIMS
-    total = tl.zeros((ROWS, DIMS), tl.float32)
-    for f in range(0, weight[2], FEATURES):
+    x, patches = (surface,) + layout, (vertices, sizes[0], sizes[1])  # noqa: RUF005
+    tables = taps, tap_weights, choice, sizes[2], sizes[3]
+    across = tl.cdiv(dims, WIDE + NARROW)
+    row, dim = tl.program_id(0) // across * ROWS, tl.program_id(0) % across * (WIDE + NARROW)
+    matrix, tokens = (weight, dims, count, count, 1), (out, x[1] * patches[1], dims, dims, 1)
+    wide = tl.zeros((ROWS, WIDE), tl.float32)
+    if NARROW:
+        narrow = tl.zeros((ROWS, NARROW), tl.float32)
+    for f in range(0, count, FEATURES):
         tile = _gather(x, patches, tables, row + tl.arange(0, ROWS), f + tl.arange(0, FEATURES))
-        factors = load_tile(weight, dim, f, DIMS, FEATURES)
-        total = tl.dot(tile, factors.T, total, input_precision=PRECISION)
+        left = pieces(tile, EXACT)
+        wide += multiply(left, pieces(load_tile(matrix, dim, f, WIDE, FEATURES).T, EXACT))
+        if NARROW:
+            rest = load_tile(matrix, dim + WIDE, f, NARROW, FEATURES)
+            narrow += multiply(left, pieces(rest.T, EXACT))
+    _store_biased(tokens, row, dim, wide, bias)
+    if NARROW:
+        _store_biased(tokens, row, dim + WIDE, narrow, bias)
+
+
+@triton.jit
+def _store_biased(out: tl.tuple, row: int, dim: int, tile: tl.tensor, bias: tl.tensor) -> None:
     if bias is not None:
-        total += load_tile((bias, 1, weight[1], 0, 1), 0, dim, 1, DIMS)
-    store_tile(out, row, dim, total)
+        tile += load_tile((bias, 1, out[2], 0, 1), 0, dim, 1, tile.shape[1])
+    store_tile(out, row, dim, tile)
 
 
 @triton.jit
 def embed_weight_gradient(
-    x: tl.tuple,
-    patches: tl.tuple,
-    tables: tl.tuple,
-    grad: tl.tuple,
+    surface: tl.tensor,
+    vertices: tl.tensor,
+    taps: tl.tensor,
+    tap_weights: tl.tensor,
+    choice: tl.tensor,
+    tokens: tl.tensor,
     sums: tl.tensor,
+    layout: tl.tuple,
+    sizes: tl.tuple,
+    grad_layout: tl.tuple,
     rows_per_part: int,
     ROWS: tl.constexpr,
     FEATURES: tl.constexpr,
-    DIMS: tl.constexpr,
-    PRECISION: tl.constexpr,
+    WIDE: tl.constexpr,
+    NARROW: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
     """`sums` is (parts, dim, features)."""
-    program, count = tl.program_id(0), patches[2] * x[2]
-    down, across = tl.cdiv(grad[2], DIMS), tl.cdiv(count, FEATURES)
-    part, dim, f = (
-        program // across // down,
-        program // across % down * DIMS,
-        program % across * FEATURES,
-    )
-    total = tl.zeros((DIMS, FEATURES), tl.float32)
+    x, patches = (surface,) + layout, (vertices, sizes[0], sizes[1])  # noqa: RUF005
+    tables = taps, tap_weights, choice, sizes[2], sizes[3]
+    grad, program, count = matrix_at(tokens, grad_layout), tl.program_id(0), patches[2] * x[2]
+    down, across = tl.cdiv(grad[2], WIDE + NARROW), tl.cdiv(count, FEATURES)
+    dim, f = program // across % down * (WIDE + NARROW), program % across * FEATURES
+    part = program // across // down
+    wide = tl.zeros((FEATURES, WIDE), tl.float32)
+    if NARROW:
+        narrow = tl.zeros((FEATURES, NARROW), tl.float32)
     start = part * rows_per_part
     for row in range(start, tl.minimum(start + rows_per_part, grad[1]), ROWS):
         tile = _gather(x, patches, tables, row + tl.arange(0, ROWS), f + tl.arange(0, FEATURES))
-        factors = load_tile(grad, row, dim, ROWS, DIMS)
-        total = tl.dot(factors.T, tile, total, input_precision=PRECISION)
-    sums += part.to(tl.int64) * grad[2] * count
-    store_tile((sums, grad[2], count, count, 1), dim, f, total)
+        left = pieces(tile.T, EXACT)
+        wide += multiply(left, pieces(load_tile(grad, row, dim, ROWS, WIDE), EXACT))
+        if NARROW:
+            narrow += multiply(left, pieces(load_tile(grad, row, dim + WIDE, ROWS, NARROW), EXACT))
+    matrix = sums + part.to(tl.int64) * grad[2] * count, count, grad[2], 1, count
+    store_tile(matrix, f, dim, wide)
+    if NARROW:
+        store_tile(matrix, f, dim + WIDE, narrow)
 
 
 @triton.jit
 def embed_surface_gradient(
-    grad_x: tl.tuple,
-    patches: tl.tuple,
-    tables: tl.tuple,
-    grad: tl.tuple,
-    weight: tl.tuple,
+    surface: tl.tensor,
+    vertices: tl.tensor,
+    taps: tl.tensor,
+    tap_weights: tl.tensor,
+    choice: tl.tensor,
+    tokens: tl.tensor,
+    weight: tl.tensor,
+    layout: tl.tuple,
+    sizes: tl.tuple,
+    grad_layout: tl.tuple,
+    count: int,
     ROWS: tl.constexpr,
     FEATURES: tl.constexpr,
     DIMS: tl.constexpr,
-    PRECISION: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
-    """Adds to `grad_x`, which is contiguous."""
-    across = tl.cdiv(weight[2], FEATURES)
+    """Adds to `surface`, which is contiguous."""
+    x, patches = (surface,) + layout, (vertices, sizes[0], sizes[1])  # noqa: RUF005
+    tables = taps, tap_weights, choice, sizes[2], sizes[3]
+    grad, across = matrix_at(tokens, grad_layout), tl.cdiv(count, FEATURES)
     row, f = tl.program_id(0) // across * ROWS, tl.program_id(0) % across * FEATURES
     total = tl.zeros((ROWS, FEATURES), tl.float32)
-    for dim in range(0, weight[1], DIMS):
-        factors = load_tile(weight, dim, f, DIMS, FEATURES)
-        total = tl.dot(
-            load_tile(grad, row, dim, ROWS, DIMS), factors, total, input_precision=PRECISION
-        )
+    for dim in range(0, grad[2], DIMS):
+        factors = load_tile((weight, grad[2], count, count, 1), dim, f, DIMS, FEATURES)
+        total += product(load_tile(grad, row, dim, ROWS, DIMS), factors, EXACT)
 
     rows = row + tl.arange(0, ROWS)
-    channels, vertices, inside = _locate(grad_x, patches, rows, f + tl.arange(0, FEATURES))
-    if tables is None:
-        inside &= _in_range(vertices, grad_x[3])
-        tl.atomic_add(channels + vertices, total, mask=inside, sem="relaxed")
+    channels, targets, inside = _locate(x, patches, rows, f + tl.arange(0, FEATURES))
+    if taps is None:
+        inside &= _in_range(targets, x[3])
+        tl.atomic_add(channels + targets, total, mask=inside, sem="relaxed")
     else:
-        for tap in range(3):
-            sources, weights = _tap(tables, rows // patches[1], vertices, inside, tap)
-            used = (weights != 0) & _in_range(sources, grad_x[3])
+        for tap in tl.static_range(3):
+            sources, weights = _tap(tables, rows // patches[1], targets, inside, tap)
+            used = (weights != 0) & _in_range(sources, x[3])
             tl.atomic_add(channels + sources, weights * total, mask=used, sem="relaxed")

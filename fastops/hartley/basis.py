@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 Sizes = tuple[int, ...]
-Scaled = tuple[Sequence[Tensor], float]
+Scaled = tuple[Sequence[Any], float]
 
 
 def scale_of(shape: Sequence[int], power: float) -> float:
@@ -23,28 +25,54 @@ def waves(frequencies: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return angles.cos(), angles.sin()
 
 
-@lru_cache(maxsize=256)
-def _real_basis(size: int, modes: int, device: torch.device) -> Tensor:
+def _real_basis(size: int, modes: int) -> Tensor:
     cosines, sines = waves(torch.arange(modes + 1, device="cpu"), size)
-    return torch.cat([cosines, sines[1:]]).to(device, torch.float32)
+    return torch.cat([cosines, sines[1:]]).float()
+
+
+class Tables(NamedTuple):
+    """A basis for the Triton kernels, with its copies for tensor cores.
+
+    Those are (2, outputs, terms), both padded to 16 with zeros: eleven bits, then the rest.
+    """
+
+    basis: Tensor
+    analysis: Tensor
+    synthesis: Tensor
+    size: int
+    waves: int
+
+
+@lru_cache(maxsize=256)
+def _for_axis(size: int, modes: int, device: torch.device, backend: str) -> Tensor | Tables:
+    basis = _real_basis(size, modes)
+    if backend != "triton":
+        return basis
+    padded = F.pad(basis, (0, -size % 16, 0, -len(basis) % 16))
+    high = (padded.view(torch.int32) + 0x1000 & -0x2000).view(torch.float32)
+    pieces = torch.stack([high, padded - high])
+    tables = basis, pieces, pieces.mT.contiguous()
+    basis, analysis, synthesis = (each.to(device) for each in tables)
+    return Tables(basis, analysis, synthesis, size, len(basis))
 
 
 @lru_cache(maxsize=64)
-def _scaled_bases(shape: Sizes, modes: Sizes, power: float, device: torch.device) -> Scaled:
-    return tuple(map(_real_basis, shape, modes, [device] * 3)), scale_of(shape, power)
+def _scaled_bases(shape: Sizes, modes: Sizes, power: float, *where: Any) -> Scaled:
+    bases = tuple(_for_axis(*axis, *where) for axis in zip(shape, modes, strict=True))
+    return bases, scale_of(shape, power)
 
 
 # A CUDA graph replays with the addresses that it captured, so these must outlive the caches.
-_captured: set[Tensor] = set()
+_captured: set[Tables] = set()
 
 
-def scaled_bases(volume: Tensor, modes: Sequence[int], power: float) -> Scaled:
+def scaled_bases(volume: Tensor, modes: Sequence[int], power: float, backend: str) -> Scaled:
     """For each axis, the kernels' (2k + 1, size) table: cosines of 0..k, then sines of 1..k.
 
     With them comes `scale_of` the volume, which takes longer to compute than to look up.
     """
     _, _, d, h, w = volume.shape
-    scaled = _scaled_bases((d, h, w), tuple(modes), power, volume.device)
+    scaled = _scaled_bases((d, h, w), tuple(modes), power, volume.device, backend)
     if volume.is_cuda and torch.cuda.is_current_stream_capturing():
         _captured.update(scaled[0])
     return scaled

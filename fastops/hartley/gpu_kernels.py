@@ -1,53 +1,95 @@
-"""Triton kernels of the transform: volume <-> sheets <-> spectrum.
+"""Triton kernels of the transform: volume <-> rows <-> sheets <-> spectrum.
 
-A sheet holds one (height, width) plane's amplitudes on the cosines and sines of `scaled_bases`.
-Sheets are contiguous, as (volumes, depth, 2 k1 + 1, 2 k2 + 1).
+Rows are a volume's amplitudes along its width, on the cosines and sines of `scaled_bases`. Sheets
+are those along its height too, as (volumes, depth, 2 k1 + 1, 2 k2 + 1). Both are contiguous.
 """
 
 import triton
 import triton.language as tl
 
-from ..tiles import load_tile, span, store_tile
+from ..tiles import load_tile, multiply, pieces, product, span
 
 
 @triton.jit
-def plane_of(volume: tl.tuple, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> tl.tuple:
-    """A matrix for `load_tile`, from (address, rows, columns, five strides)."""
-    address = volume[0] + b * volume[3] + c * volume[4] + d * volume[5]
-    return address, volume[1], volume[2], volume[6], volume[7]
+def table_tile(
+    table: tl.tensor,
+    outputs: int,
+    terms: int,
+    output: int,
+    term: int,
+    OUTPUTS: tl.constexpr,
+    TERMS: tl.constexpr,
+    EXACT: tl.constexpr,
+) -> tl.tuple:
+    """(terms, outputs) in pieces, from one of `Tables`' copies. Its sizes are before padding."""
+    outputs, terms = (outputs + 15) // 16 * 16, (terms + 15) // 16 * 16
+    high = load_tile((table, outputs, terms, terms, 1), output, term, OUTPUTS, TERMS).T
+    table += tl.cast(outputs, tl.int64) * terms
+    low = load_tile((table, outputs, terms, terms, 1), output, term, OUTPUTS, TERMS).T
+    return (high, low) if EXACT else (high,)
 
 
 @triton.jit
-def transform_planes(
-    source: tl.tuple,
-    target: tl.tuple,
-    left: tl.tuple,
-    right: tl.tuple,
-    channels: int,
-    depth: int,
-    SOURCE_ROWS: tl.constexpr,
-    SOURCE_COLUMNS: tl.constexpr,
-    TARGET_ROWS: tl.constexpr,
-    TARGET_COLUMNS: tl.constexpr,
-    PRECISION: tl.constexpr,
+def _offsets(lines: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
+    """Of lines that are numbered along several axes, the first fastest."""
+    offsets = 0
+    for axis in tl.static_range(len(sizes) - 1):
+        offsets += lines % sizes[axis] * strides[axis]
+        lines //= sizes[axis]
+    return offsets + lines * strides[len(sizes) - 1]
+
+
+@triton.jit
+def _oriented(
+    starts: tl.tensor, kept: tl.tensor, along: tl.tensor, axis: tl.tuple, ACROSS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Addresses and mask, (lines, along) or if ACROSS its transpose: threads take the last axis."""
+    steps, inside = along * axis[1], along < axis[0]
+    if ACROSS:
+        places, mask = starts[None, :] + steps[:, None], kept[None, :] & inside[:, None]
+    else:
+        places, mask = starts[:, None] + steps[None, :], kept[:, None] & inside[None, :]
+    return places, mask
+
+
+@triton.jit
+def transform_lines(
+    source: tl.tensor,
+    target: tl.tensor,
+    table: tl.tensor,
+    count: int,
+    sizes: tl.tuple,
+    source_strides: tl.tuple,
+    target_strides: tl.tuple,
+    terms: tl.tuple,
+    outputs: tl.tuple,
+    READ_ACROSS: tl.constexpr,
+    WRITE_ACROSS: tl.constexpr,
+    LINES: tl.constexpr,
+    TERMS: tl.constexpr,
+    OUTPUTS: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
-    """target = left @ source @ right for each plane, in either direction."""
-    program = tl.program_id(0)
-    down, across = tl.cdiv(target[1], TARGET_ROWS), tl.cdiv(target[2], TARGET_COLUMNS)
-    row, column = program // across % down * TARGET_ROWS, program % across * TARGET_COLUMNS
-    plane = (program // across // down).to(tl.int64)
-    b, c, d = plane // depth // channels, plane // depth % channels, plane % depth
+    """Each of `count` lines times a table. `terms` and `outputs` are a line's (length, stride)."""
+    program, across = tl.program_id(0), tl.cdiv(outputs[0], OUTPUTS)
+    first_line, output = (program // across).to(tl.int64) * LINES, program % across * OUTPUTS
+    lines = span(first_line, LINES)
+    kept = tl.arange(0, LINES) < tl.minimum(count - first_line, LINES).to(tl.int32)
 
-    total = tl.zeros((TARGET_ROWS, TARGET_COLUMNS), tl.float32)
-    for i in range(0, source[1], SOURCE_ROWS):
-        half = tl.zeros((SOURCE_ROWS, TARGET_COLUMNS), tl.float32)
-        for j in range(0, source[2], SOURCE_COLUMNS):
-            x = load_tile(plane_of(source, b, c, d), i, j, SOURCE_ROWS, SOURCE_COLUMNS)
-            waves = load_tile(right, j, column, SOURCE_COLUMNS, TARGET_COLUMNS)
-            half = tl.dot(x, waves, half, input_precision=PRECISION)
-        factor = load_tile(left, row, i, TARGET_ROWS, SOURCE_ROWS)
-        total = tl.dot(factor, half, total, input_precision=PRECISION)
-    store_tile(plane_of(target, b, c, d), row, column, total)
+    source += _offsets(lines, sizes, source_strides)
+    total = tl.zeros((LINES, OUTPUTS), tl.float32)
+    for term in range(0, terms[0], TERMS):
+        starts, left = source + tl.cast(term, tl.int64) * terms[1], (terms[0] - term, terms[1])
+        places, inside = _oriented(starts, kept, tl.arange(0, TERMS), left, READ_ACROSS)
+        x = tl.load(places, mask=inside, other=0.0).to(tl.float32)
+        x = pieces(x.T if READ_ACROSS else x, EXACT and source.dtype.element_ty == tl.float32)
+        waves = table_tile(table, outputs[0], terms[0], output, term, OUTPUTS, TERMS, EXACT)
+        total += multiply(x, waves)
+
+    target += _offsets(lines, sizes, target_strides) + output.to(tl.int64) * outputs[1]
+    rest = outputs[0] - output, outputs[1]
+    written, fits = _oriented(target, kept, tl.arange(0, OUTPUTS), rest, WRITE_ACROSS)
+    tl.store(written, total.T if WRITE_ACROSS else total, mask=fits)
 
 
 @triton.jit
@@ -78,8 +120,8 @@ def _depth_waves(
 def analyse_depth(
     sheets: tl.tensor,
     spectrum: tl.tensor,
-    strides: tl.tuple,
     basis: tl.tensor,
+    strides: tl.tuple,
     scale: float,
     channels: int,
     depth: int,
@@ -88,7 +130,7 @@ def analyse_depth(
     DEPTHS: tl.constexpr,
     FREQUENCIES: tl.constexpr,
     COLUMNS: tl.constexpr,
-    PRECISION: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
     """S[a, b, c] = sum over d of cos(a d) cas(b, c)[d] + sin(a d) cas(-b, -c)[d]."""
     program = tl.program_id(0).to(tl.int64)
@@ -112,8 +154,7 @@ def analyse_depth(
         odd = sign_b * tl.load(sheet + sin_b * row + cos_c, mask=inside, other=0.0)
         odd += sign_c * tl.load(sheet + cos_b * row + sin_c, mask=inside, other=0.0)
         cosines, sines = _depth_waves(basis, a, d, modes[0], depth)
-        total = tl.dot(cosines, even + odd, total, input_precision=PRECISION)
-        total = tl.dot(sines, even - odd, total, input_precision=PRECISION)
+        total += product(cosines, even + odd, EXACT) + product(sines, even - odd, EXACT)
 
     spectrum += volume // channels * strides[0] + volume % channels * strides[1]
     spectrum += _place(a, group[0], strides[2:4])[:, None]
@@ -138,8 +179,8 @@ def _stored(wave: tl.tensor, k: int, NEGATIVE: tl.constexpr) -> tuple[tl.tensor,
 def synthesise_depth(
     sheets: tl.tensor,
     spectrum: tl.tensor,
-    strides: tl.tuple,
     basis: tl.tensor,
+    strides: tl.tuple,
     scale: float,
     channels: int,
     depth: int,
@@ -148,7 +189,7 @@ def synthesise_depth(
     DEPTHS: tl.constexpr,
     FREQUENCIES: tl.constexpr,
     COLUMNS: tl.constexpr,
-    PRECISION: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
     """The transpose of `analyse_depth`."""
     program = tl.program_id(0).to(tl.int64)
@@ -176,9 +217,9 @@ def synthesise_depth(
             values += weight * tl.load(places, mask=inside & (weight != 0), other=0.0)
         values = tl.where(sine_b & sine_c, -values, values)
         cosines, sines = _depth_waves(basis, a, d, modes[0], depth)
-        total = tl.dot(cosines.T, values, total, input_precision=PRECISION)
+        total += product(cosines.T, values, EXACT)
         values = tl.where(sine_b != sine_c, -values, values)
-        total = tl.dot(sines.T, values, total, input_precision=PRECISION)
+        total += product(sines.T, values, EXACT)
 
     sheets += (volume * depth + d[:, None]) * sheet_size + column[None, :]
     tl.store(sheets, scale * total, mask=(d < depth)[:, None] & (column < sheet_size)[None, :])

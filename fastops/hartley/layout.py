@@ -35,6 +35,14 @@ def cells(spectrum: Tensor) -> Tensor:
     return spectrum.permute(0, 7, 1, 4, 2, 5, 3, 6)
 
 
+def cell_strides(spectrum: Tensor) -> tuple[int, ...]:
+    """Those of `cells`, without the cost of a view."""
+    s = spectrum.stride()
+    if len(s) == 5:
+        return s[0], s[1], s[2], 0, s[3], 0, s[4], 0
+    return s[0], s[7], s[1], s[4], s[2], s[5], s[3], s[6]
+
+
 def flattened(spectrum: Tensor) -> tuple[Tensor, int]:
     """The spectrum with its frequencies along one axis, frequency zero first, and that axis."""
     return (spectrum.flatten(2), 2) if spectrum.ndim == 5 else (spectrum.flatten(1, 6), 1)

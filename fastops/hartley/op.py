@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..backend import choose, launchers, needs_checks
 from ..batching import as_one_batch
-from ..checks import check_floating, check_lengths, triple
+from ..checks import Triple, check_floating, check_lengths, triple
 from ..precision import cast, function_dtype, without_autocast, working_dtype
 from ..registration import register
 from ..shapes import new_volume, with_leading, with_rank
@@ -88,15 +88,16 @@ def check_fit(shape: Sequence[int], modes: Sequence[int]) -> None:
         )
 
 
-def check_spectrum(spectrum: Tensor, shape: Sequence[int]) -> None:
-    """For operators, which can be called without the public functions."""
-    modes = triple("modes", layout.modes_of(spectrum))
-    check_fit(shape, modes)
-    expected = layout.spectrum_shape(
-        spectrum.shape[0], layout.channels_of(spectrum), modes, layout.group_of(spectrum)
-    )
-    if list(spectrum.shape) != expected or spectrum.dtype != torch.float32:
-        raise ValueError("the operator takes a float32 spectrum of even sizes")
+def check_spectrum(spectrum: Tensor, shape: Sequence[int]) -> Triple:
+    """For operators, which can be called without the public functions. Returns the modes."""
+    n = spectrum.shape
+    if len(n) in (5, 8) and spectrum.dtype == torch.float32:
+        d, h, w = n[2:] if len(n) == 5 else (n[1] * n[4], n[2] * n[5], n[3] * n[6])
+        if d % 2 == h % 2 == w % 2 == 0:
+            modes = triple("modes", (d // 2, h // 2, w // 2))
+            check_fit(shape, modes)
+            return modes
+    raise ValueError("the operator takes a float32 spectrum of even sizes")
 
 
 def is_channels_last(x: Tensor) -> bool:
@@ -137,7 +138,7 @@ def _dht3d(
 ) -> Tensor:
     spectrum = new_spectrum(x, modes, group, backend)
     if x.numel():
-        launchers("hartley", backend).dht(x, spectrum, *scaled_bases(x, modes, power))
+        launchers("hartley", backend).dht(x, spectrum, *scaled_bases(x, modes, power, backend))
     return spectrum
 
 
@@ -175,7 +176,7 @@ def _idht3d(
     x = _empty_volume(spectrum, shape, power, dtype, channels_last, backend)
     if x.numel():
         modes = layout.modes_of(spectrum)
-        launchers("hartley", backend).idht(spectrum, x, *scaled_bases(x, modes, power))
+        launchers("hartley", backend).idht(spectrum, x, *scaled_bases(x, modes, power, backend))
     return x
 
 

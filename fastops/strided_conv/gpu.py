@@ -1,18 +1,19 @@
 """Launches the Triton convolutions."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
-from triton import cdiv
 
+from ..launch import Team, cdiv, is_exact, launch, multiprocessors
 from ..shapes import with_whole_planes
-from ..tiles import dot_precision, launch, multiprocessors
 from . import gpu_kernels as kernels
 
-CHANNELS, CORNERS, VOXELS = 16, 32, 64
+CHANNELS, CORNERS = 16, 32
+UP, DOWN, SUMS = (64, Team(4)), (64, Team(4)), (32, Team(2))  # a tile's voxels
+MOST_MAPS = 5  # whose sums a program holds at once
+PARTS_AT_ONCE = 8
 
 
 def upsample(
@@ -22,16 +23,14 @@ def upsample(
     addend: Tensor | None,
     image: Tensor,
 ) -> None:
-    maps, weight = [*map(with_whole_planes, maps)], weight.flatten(1)
-    programs = _tiles(maps[0]) * cdiv(weight.shape[1], CORNERS)
-    arguments = tuple(map(_map, maps)), weight, bias, addend, _image(image)
-    _launch(kernels.upsample_tiles, programs, image, *arguments)
+    programs = _tiles(maps[0], UP) * cdiv(8 * image.shape[1], CORNERS)
+    whole = tuple(map(with_whole_planes, maps))
+    _launch(kernels.upsample_tiles, programs, UP, image, whole, (weight, bias, addend))
 
 
-def downsample(image: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
-    programs = _tiles(out) * cdiv(out.shape[1], CHANNELS)
-    arguments = _image(image), weight.flatten(1), bias, _map(out)
-    _launch(kernels.downsample_tiles, programs, image, *arguments)
+def downsample(image: Tensor, weight: Tensor, bias: Tensor | None, *maps: Tensor) -> None:
+    programs = _tiles(maps[0], DOWN) * cdiv(_widest(maps), CHANNELS)
+    _launch(kernels.downsample_tiles, programs, DOWN, image, maps, (weight, bias))
 
 
 def backward(
@@ -42,40 +41,45 @@ def backward(
     grad_bias: Tensor | None,
     grad_maps: Sequence[Tensor],
 ) -> None:
-    for x, rows in _with_rows(grad_maps):
-        downsample(image, weight[rows], None, x)
-    tiles = _tiles(maps[0])
-    tiles_per_part = cdiv(tiles, 8 * multiprocessors(image))
-    sums = weight.new_empty((cdiv(tiles, tiles_per_part), *weight.flatten(1).shape))
-    for x, rows in _with_rows([*map(with_whole_planes, maps)]):
-        programs = len(sums) * cdiv(x.shape[1], CHANNELS) * cdiv(sums.shape[2], CORNERS)
-        parts = sums[:, rows], sums.stride(0), tiles, tiles_per_part
-        _launch(kernels.weight_gradient_tiles, programs, image, _image(image), _map(x), *parts)
+    tiles, corners = _tiles(maps[0], SUMS), 8 * image.shape[1]
+    turns = cdiv(tiles, PARTS_AT_ONCE * multiprocessors(image))
+    parts, row = cdiv(tiles, turns), 0
+    sums = weight.new_empty(parts, weight.shape[0], corners)
+    for first in range(0, len(maps), MOST_MAPS):
+        some = tuple(map(with_whole_planes, maps[first : first + MOST_MAPS]))
+        if grad_maps:
+            downsample(image, weight[row:], None, *grad_maps[first : first + MOST_MAPS])
+        programs = parts * cdiv(_widest(some), CHANNELS) * cdiv(corners, CORNERS)
+        rest = (sums[:, row:],), sums.stride(0), tiles, parts
+        _launch(kernels.weight_gradient_tiles, programs, SUMS, image, some, *rest)
+        row += sum([each.shape[1] for each in some])
     torch.sum(sums, 0, out=grad_weight.flatten(1))
     if grad_bias is not None:
         incoming = image if grad_maps else maps[0]
         torch.sum(incoming, (0, 2, 3, 4), dtype=torch.float32, out=grad_bias)
 
 
-def _launch(kernel: Any, programs: int, like: Tensor, *arguments: Any) -> None:
-    constants = CHANNELS, CORNERS, VOXELS, dot_precision()
-    launch(kernel, programs, like, *arguments, *constants, num_stages=1)
+def _launch(
+    kernel: Any,
+    programs: int,
+    tile: tuple[int, Team],
+    image: Tensor,
+    maps: tuple[Tensor, ...],
+    others: tuple[Tensor | None, ...],
+    *numbers: int,
+) -> None:
+    launch(
+        *(kernel, programs, tile[1], (image, maps, *others)),
+        (*image.shape[1:], *image.stride()),
+        tuple([(each.shape[1], *each.stride()[:3]) for each in maps]),
+        *(_widest(maps), *numbers, CHANNELS, CORNERS, tile[0], is_exact()),
+    )
 
 
-def _with_rows(maps: Sequence[Tensor]) -> list[tuple[Tensor, slice]]:
-    """Each map, and its rows of the weight."""
-    ends = accumulate(x.shape[1] for x in maps)
-    return [(x, slice(end - x.shape[1], end)) for x, end in zip(maps, ends, strict=True)]
+def _widest(maps: Sequence[Tensor]) -> int:
+    return max([each.shape[1] for each in maps])
 
 
-def _tiles(x: Tensor) -> int:
+def _tiles(x: Tensor, tile: tuple[int, Team]) -> int:
     batch, _, depth, height, width = x.shape
-    return batch * depth * cdiv(height * width, VOXELS)
-
-
-def _image(image: Tensor) -> tuple[Any, ...]:
-    return image, *image.shape[1:], *image.stride()
-
-
-def _map(x: Tensor) -> tuple[Any, ...]:
-    return x, x.shape[1], *x.stride()[:3]
+    return batch * depth * cdiv(height * width, tile[0])

@@ -1,142 +1,204 @@
 """Triton kernels of the convolutions of kernel and stride 2.
 
-They are products between tiles of (map channels, voxels) and (image corners, voxels), where corner
-8 c + 4 i + 2 j + l of voxel (d, h, w) is the image's (c, 2 d + i, 2 h + j, 2 w + l). An image is
-(address, channels, depth, height, width, five strides). A map is (address, channels, then the
-strides of batch, channel and depth), with contiguous planes.
+They are products between tiles of (voxels, map channels) and (voxels, image corners), where corner
+8 c + 4 i + 2 j + l of voxel (d, h, w) is the image's (c, 2 d + i, 2 h + j, 2 w + l). The image's
+`shape` is (channels, depth, height, width, five strides). A map's layout is (channels, then the
+strides of batch, channel and depth), with contiguous planes. `widest` is the most channels of one.
 """
 
 import triton
 import triton.language as tl
 
-from ..tiles import load_tile, span, store_tile
+from ..tiles import load_tile, multiply, pieces, span, store_tile
 
 
 @triton.jit
-def _locate(tile: tl.tensor, image: tl.tuple, VOXELS: tl.constexpr) -> tl.tuple:
-    """A numbered tile's sample, depth, voxels within the plane, and which of them exist."""
-    depth, plane = tl.cdiv(image[2], 2), tl.cdiv(image[3], 2) * tl.cdiv(image[4], 2)
+def _locate(tile: tl.tensor, shape: tl.tuple, VOXELS: tl.constexpr) -> tl.tuple:
+    """A numbered tile's sample, depth and first voxel within the plane, and the plane's voxels."""
+    depth, plane = tl.cdiv(shape[1], 2), tl.cdiv(shape[2], 2) * tl.cdiv(shape[3], 2)
     tiles = tl.cdiv(plane, VOXELS)
-    voxels = (tile % tiles * VOXELS).to(tl.int32) + tl.arange(0, VOXELS)[None, :]
-    return tile // tiles // depth, tile // tiles % depth, voxels, voxels < plane
+    return (
+        tile // tiles // depth,
+        tile // tiles % depth,
+        (tile % tiles).to(tl.int32) * VOXELS,
+        plane,
+    )
 
 
 @triton.jit
-def _corners(image: tl.tuple, at: tl.tuple, corners: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """Offsets into the image, and their mask."""
-    width = tl.cdiv(image[4], 2)
-    c, i, j, k = corners // 8, corners // 4 % 2, corners // 2 % 2, corners % 2
-    d, h, w = 2 * at[1] + i, 2 * (at[2] // width), 2 * (at[2] % width)
-    of_corner = at[0] * image[5] + c * image[6] + d * image[7] + j * image[8] + k * image[9]
-    of_voxel = h.to(tl.int64) * image[8] + w.to(tl.int64) * image[9]
-    inside = ((c < image[1]) & (d < image[2]))[:, None]
-    inside &= (h + j.to(tl.int32)[:, None] < image[3]) & (w + k.to(tl.int32)[:, None] < image[4])
-    return of_corner[:, None] + of_voxel, inside
+def _lines(
+    shape: tl.tuple, at: tl.tuple, corner: tl.tensor, CORNERS: tl.constexpr, VOXELS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Offsets into the image and their mask, as (corners / 2, 2 voxels): l varies fastest."""
+    line, place = span(corner // 2, CORNERS // 2), tl.arange(0, 2 * VOXELS)
+    c, d, j = line // 4, 2 * at[1] + line // 2 % 2, (line % 2).to(tl.int32)
+    width, voxel = tl.cdiv(shape[3], 2), at[2] + place // 2
+    h, w = 2 * (voxel // width), 2 * (voxel % width) + place % 2
+    of_line = at[0] * shape[4] + c * shape[5] + d * shape[6] + j.to(tl.int64) * shape[7]
+    of_place = h.to(tl.int64) * shape[7] + w.to(tl.int64) * shape[8]
+    rows_left = tl.where((c < shape[0]) & (d < shape[1]), shape[2] - j, 0)
+    inside = tl.where(w < shape[3], h, shape[2])[None, :] < rows_left[:, None]
+    return of_line[:, None] + of_place[None, :], inside
 
 
 @triton.jit
-def _load_corners(image: tl.tuple, at: tl.tuple, corners: tl.tensor) -> tl.tensor:
-    offsets, inside = _corners(image, at, corners)
-    return tl.load(image[0] + offsets, mask=inside, other=0.0).to(tl.float32)
+def _load_corners(
+    image: tl.tensor,
+    shape: tl.tuple,
+    at: tl.tuple,
+    corner: tl.tensor,
+    CORNERS: tl.constexpr,
+    VOXELS: tl.constexpr,
+    EXACT: tl.constexpr,
+) -> tl.tuple:
+    offsets, inside = _lines(shape, at, corner, CORNERS, VOXELS)
+    lines = tl.load(image + offsets, mask=inside, other=0.0).to(tl.float32)
+    corners = lines.reshape(CORNERS // 2, VOXELS, 2).permute(1, 0, 2).reshape(VOXELS, CORNERS)
+    return pieces(corners, EXACT)
 
 
 @triton.jit
-def _channels(map: tl.tuple, at: tl.tuple, channels: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """Addresses in a map, and their mask."""
-    rows = map[0] + at[0] * map[2] + channels * map[3] + at[1] * map[4]
-    return rows[:, None] + at[2], (channels < map[1])[:, None] & at[3]
+def _channels(
+    map: tl.tensor, layout: tl.tuple, at: tl.tuple, channels: tl.tensor, VOXELS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Addresses in a map as (channels, voxels), and their mask."""
+    rows = map + at[0] * layout[1] + channels * layout[2] + at[1] * layout[3]
+    voxels = at[2] + tl.arange(0, VOXELS)[None, :]
+    return rows[:, None] + voxels, (channels < layout[0])[:, None] & (voxels < at[3])
 
 
 @triton.jit
-def _load_channels(map: tl.tuple, at: tl.tuple, channels: tl.tensor) -> tl.tensor:
-    places, inside = _channels(map, at, channels)
-    return tl.load(places, mask=inside, other=0.0).to(tl.float32)
+def _load_maps(
+    maps: tl.tuple, layouts: tl.tuple, at: tl.tuple, channels: tl.tensor, VOXELS: tl.constexpr
+) -> tl.tuple:
+    """All at once, so that the loads are in flight together."""
+    tiles: tl.tuple = ()
+    for n in tl.static_range(len(maps)):
+        places, inside = _channels(maps[n], layouts[n], at, channels, VOXELS)
+        tiles += (tl.load(places, mask=inside, other=0.0),)
+    return tiles
+
+
+@triton.jit
+def _stacked(
+    start: tl.tensor, layouts: tl.tuple, NUMBER: tl.constexpr, corners: tl.tensor
+) -> tl.tuple:
+    """A map's rows of a contiguous (all maps' channels, corners), for `load_tile`."""
+    for n in tl.static_range(NUMBER):
+        start += tl.cast(layouts[n][0], tl.int64) * corners
+    return start, layouts[NUMBER][0], corners, corners, 1
 
 
 @triton.jit
 def upsample_tiles(
+    image: tl.tensor,
     maps: tl.tuple,
     weight: tl.tensor,
     bias: tl.tensor,
     addend: tl.tensor,
-    image: tl.tuple,
+    shape: tl.tuple,
+    layouts: tl.tuple,
+    widest: int,
     CHANNELS: tl.constexpr,
     CORNERS: tl.constexpr,
     VOXELS: tl.constexpr,
-    PRECISION: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
     """`addend` has the image's strides, and may be the image."""
-    program, count = tl.program_id(0).to(tl.int64), 8 * image[1]
-    at = _locate(program // tl.cdiv(count, CORNERS), image, VOXELS)
+    program, count = tl.program_id(0).to(tl.int64), 8 * shape[0]
+    at = _locate(program // tl.cdiv(count, CORNERS), shape, VOXELS)
     corner = program % tl.cdiv(count, CORNERS) * CORNERS
-
-    total = tl.zeros((CORNERS, VOXELS), tl.float32)
-    for number in tl.static_range(len(maps)):
-        for first in range(0, maps[number][1], CHANNELS):
-            transposed = (weight, count, maps[number][1], 1, count)
-            factors = load_tile(transposed, corner, first, CORNERS, CHANNELS)
-            values = _load_channels(maps[number], at, span(first, CHANNELS))
-            total = tl.dot(factors, values, total, input_precision=PRECISION)
-        weight += maps[number][1] * count
-
-    corners = span(corner, CORNERS)
-    offsets, inside = _corners(image, at, corners)
-    if bias is not None:
-        total += tl.load(bias + corners // 8, mask=corners < count, other=0.0)[:, None]
+    offsets, inside = _lines(shape, at, corner, CORNERS, VOXELS)
     if addend is not None:
-        total += tl.load(addend + offsets, mask=inside, other=0.0)
-    tl.store(image[0] + offsets, total, mask=inside)
+        before = tl.load(addend + offsets, mask=inside, other=0.0)
+
+    total = tl.zeros((VOXELS, CORNERS), tl.float32)
+    for first in range(0, widest, CHANNELS):
+        tiles = _load_maps(maps, layouts, at, span(first, CHANNELS), VOXELS)
+        for n in tl.static_range(len(maps)):
+            factors = load_tile(
+                _stacked(weight, layouts, n, count), first, corner, CHANNELS, CORNERS
+            )
+            total += multiply(pieces(tiles[n].to(tl.float32).T, EXACT), pieces(factors, EXACT))
+
+    lines = total.reshape(VOXELS, CORNERS // 2, 2).permute(1, 0, 2).reshape(offsets.shape)
+    if bias is not None:
+        c = span(corner // 2, CORNERS // 2) // 4
+        lines += tl.load(bias + c, mask=c < shape[0], other=0.0)[:, None]
+    if addend is not None:
+        lines += before
+    tl.store(image + offsets, lines, mask=inside)
 
 
 @triton.jit
 def downsample_tiles(
-    image: tl.tuple,
+    image: tl.tensor,
+    maps: tl.tuple,
     weight: tl.tensor,
     bias: tl.tensor,
-    map: tl.tuple,
+    shape: tl.tuple,
+    layouts: tl.tuple,
+    widest: int,
     CHANNELS: tl.constexpr,
     CORNERS: tl.constexpr,
     VOXELS: tl.constexpr,
-    PRECISION: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
-    program, count = tl.program_id(0).to(tl.int64), 8 * image[1]
-    at = _locate(program // tl.cdiv(map[1], CHANNELS), image, VOXELS)
-    channel = program % tl.cdiv(map[1], CHANNELS) * CHANNELS
+    """With a bias there is one map."""
+    program, count = tl.program_id(0).to(tl.int64), 8 * shape[0]
+    at = _locate(program // tl.cdiv(widest, CHANNELS), shape, VOXELS)
+    channel = program % tl.cdiv(widest, CHANNELS) * CHANNELS
 
-    total = tl.zeros((CHANNELS, VOXELS), tl.float32)
+    totals = (tl.zeros((VOXELS, CHANNELS), tl.float32),) * len(maps)
     for first in range(0, count, CORNERS):
-        factors = load_tile((weight, map[1], count, count, 1), channel, first, CHANNELS, CORNERS)
-        values = _load_corners(image, at, span(first, CORNERS))
-        total = tl.dot(factors, values, total, input_precision=PRECISION)
-    if bias is not None:
-        total += load_tile((bias, map[1], 1, 1, 1), channel, 0, CHANNELS, 1)
-    places, inside = _channels(map, at, span(channel, CHANNELS))
-    tl.store(places, total, mask=inside)
+        corners = _load_corners(image, shape, at, first, CORNERS, VOXELS, EXACT)
+        added: tl.tuple = ()
+        for n in tl.static_range(len(maps)):
+            factors = load_tile(
+                _stacked(weight, layouts, n, count), channel, first, CHANNELS, CORNERS
+            )
+            added += (totals[n] + multiply(corners, pieces(factors.T, EXACT)),)
+        totals = added
+    for n in tl.static_range(len(maps)):
+        total = totals[n].T
+        if bias is not None:
+            total += load_tile((bias, widest, 1, 1, 1), channel, 0, CHANNELS, 1)
+        places, inside = _channels(maps[n], layouts[n], at, span(channel, CHANNELS), VOXELS)
+        tl.store(places, total, mask=inside)
 
 
 @triton.jit
 def weight_gradient_tiles(
-    image: tl.tuple,
-    map: tl.tuple,
+    image: tl.tensor,
+    maps: tl.tuple,
     sums: tl.tensor,
+    shape: tl.tuple,
+    layouts: tl.tuple,
+    widest: int,
     part_stride: int,
     tiles: int,
-    tiles_per_part: int,
+    parts: int,
     CHANNELS: tl.constexpr,
     CORNERS: tl.constexpr,
     VOXELS: tl.constexpr,
-    PRECISION: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
-    """`sums` is (parts, the map's channels, corners)."""
-    program, count = tl.program_id(0).to(tl.int64), 8 * image[1]
-    down, across = tl.cdiv(map[1], CHANNELS), tl.cdiv(count, CORNERS)
+    """`sums` is (parts, the maps' channels, corners)."""
+    program, count = tl.program_id(0).to(tl.int64), 8 * shape[0]
+    down, across = tl.cdiv(widest, CHANNELS), tl.cdiv(count, CORNERS)
     channel, corner = program // across % down * CHANNELS, program % across * CORNERS
     part = program // across // down
 
-    total = tl.zeros((CHANNELS, CORNERS), tl.float32)
-    for step in range(0, tl.minimum(tiles_per_part, tiles - part * tiles_per_part)):
-        at = _locate(part * tiles_per_part + step, image, VOXELS)
-        values = _load_channels(map, at, span(channel, CHANNELS))
-        corners = _load_corners(image, at, span(corner, CORNERS))
-        total = tl.dot(values, corners.T, total, input_precision=PRECISION)
-    store_tile((sums + part * part_stride, map[1], count, count, 1), channel, corner, total)
+    totals = (tl.zeros((CHANNELS, CORNERS), tl.float32),) * len(maps)
+    for turn in range(tl.cdiv(tiles - part, parts)):
+        at = _locate(turn * parts + part, shape, VOXELS)
+        values = _load_maps(maps, layouts, at, span(channel, CHANNELS), VOXELS)
+        corners = _load_corners(image, shape, at, corner, CORNERS, VOXELS, EXACT)
+        added: tl.tuple = ()
+        for n in tl.static_range(len(maps)):
+            added += (totals[n] + multiply(pieces(values[n].to(tl.float32), EXACT), corners),)
+        totals = added
+    for n in tl.static_range(len(maps)):
+        store_tile(
+            _stacked(sums + part * part_stride, layouts, n, count), channel, corner, totals[n]
+        )

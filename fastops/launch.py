@@ -1,0 +1,99 @@
+"""Starts Triton kernels. Most run for less time than Triton takes to look one up."""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from triton.runtime import driver
+
+
+class Team(NamedTuple):
+    """A program's warps, and how many turns of a loop have their loads in flight."""
+
+    warps: int = 4
+    stages: int = 1
+    registers: int = 255  # left to itself, ptxas spills a little to fit more programs
+
+    def options(self) -> dict[str, int]:
+        named = dict(zip(("num_warps", "num_stages", "maxnreg"), self, strict=True))
+        return named | {"enable_fp_fusion": True}  # off by default from Triton 3.10
+
+
+def launch(kernel: Any, programs: int, team: Team, arrays: tuple[Any, ...], *numbers: Any) -> None:
+    """Run a one-dimensional grid on the current stream of the first array's device.
+
+    The kernel takes `arrays`, each a tensor, None or a tuple of tensors, and then `numbers`.
+    """
+    device = arrays[0].get_device()
+    if device < 0:  # the interpreter
+        _through_triton(kernel, programs, team, *arrays, *numbers)
+    elif device != torch._C._cuda_getDevice():
+        with torch.cuda.device(device):
+            launch(kernel, programs, team, arrays, *numbers)
+    elif starter := _starter(kernel.fn, device, programs, team, _kinds(arrays), numbers):
+        starter[0](*arrays, *numbers, stream=driver.active.get_current_stream(device))
+    elif compiled := _through_triton(kernel, programs, team, *arrays, *numbers):
+        starter.append(compiled[programs, 1, 1])
+
+
+def _through_triton(kernel: Any, programs: int, team: Team, *arguments: Any) -> Any:
+    return kernel[(programs,)](*arguments, **team.options())
+
+
+@lru_cache(maxsize=2048)
+def _starter(*call: Any) -> list[Callable[..., None]]:
+    """A place for the compiled kernel of calls that agree in all but their addresses."""
+    return []
+
+
+def _kinds(arrays: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What Triton compiles in of a tensor: its type, and whether it is aligned."""
+    return tuple(
+        [
+            None
+            if each is None
+            else _kinds(each)
+            if type(each) is tuple
+            else (each.dtype, each.data_ptr() % 16)
+            for each in arrays
+        ]
+    )
+
+
+def is_exact(dtype: torch.dtype = torch.float32) -> bool:
+    """Whether products must have float32's accuracy, and not only TF32's."""
+    # What torch.backends.cuda.matmul.fp32_precision reads, at a fifth of the cost.
+    allowed = torch._C._get_fp32_precision_getter("cuda", "matmul")
+    return dtype == torch.float32 and allowed != "tf32"
+
+
+def cdiv(count: int, size: int) -> int:
+    """Triton's own takes microseconds."""
+    return -(-count // size)
+
+
+def tile_side(count: int) -> int:
+    """The least that holds `count` and that tensor cores take."""
+    return max(16, 1 << (count - 1).bit_length())
+
+
+@cache
+def two_tiles(width: int, most: int) -> tuple[int, int]:
+    """Sides of a wide tile and a narrow one, or 0, so that 96 is not padded to a power of two."""
+    share = cdiv(width, cdiv(width, most))
+    wide = tile_side(share) // 2
+    narrow = tile_side(max(share - wide, 1))
+    return (wide, narrow) if narrow < wide else (2 * wide, 0)
+
+
+def multiprocessors(like: Tensor) -> int:
+    return _multiprocessors(like.get_device())
+
+
+@cache
+def _multiprocessors(device: int) -> int:
+    if device < 0:
+        return 2  # enough for the interpreter to take the paths that split work
+    return torch.cuda.get_device_properties(device).multi_processor_count
