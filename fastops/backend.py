@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from . import native
+from .checks import GPU_CHANNELS
 
 BACKENDS = ("reference", "cpu", "triton")
 _HAS_TRITON = find_spec("triton") is not None
@@ -60,6 +61,12 @@ def choose(tensor: Tensor) -> str:
             _warn_once(f"fastops is running its slower PyTorch path: {obstacle}")
         return "reference"
     return name
+
+
+def choose_for_width(tensor: Tensor, *channels: int) -> str:
+    """The same, for an op whose Triton programs hold whole channel matrices."""
+    backend = choose(tensor)
+    return "reference" if backend == "triton" and max(channels) > GPU_CHANNELS else backend
 
 
 def needs_checks(backend: str) -> bool:

@@ -12,6 +12,7 @@ FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 # For a side of a volume, or a feature width. A GPU tile spans up to 256 strides of this length.
 LONGEST_AXIS = 2**22
+GPU_CHANNELS = 64  # for a Triton program that holds whole channel matrices
 
 Triple = tuple[int, int, int]
 
@@ -83,6 +84,11 @@ def check_operands(like: Tensor, **operands: tuple[Tensor | None, Sequence[int]]
                 f"{name} must be {tuple(shape)} on {like.device}, "
                 f"not {tuple(tensor.shape)} on {tensor.device}"
             )
+
+
+def check_gpu_width(*channels: int) -> None:
+    if (most := max(channels)) > GPU_CHANNELS:
+        raise ValueError(f"the Triton kernel takes up to {GPU_CHANNELS} channels, not {most}")
 
 
 def check_exactly(

@@ -18,7 +18,8 @@ from triton.backends.compiler import GPUTarget
 
 import fastops
 from fastops import backend, launch, models
-from fastops.block.module import GPU_CHANNELS, GPU_WIDTH_MODES
+from fastops.block.module import GPU_WIDTH_MODES
+from fastops.checks import GPU_CHANNELS
 
 
 class AbsentCard:
@@ -85,6 +86,7 @@ def at_odd_sizes():
     forward_and_backward(fastops.selu_attention, (2, 3, 7, 45), (2, 3, 9, 45), (2, 3, 9, 301))
     forward_and_backward(models.HNOSeg(1, 1, 1, channels=1, blocks=1), (1, 1, 3, 3, 3))
     forward_and_backward(embedding(1, 1, 1, patches=torch.zeros(1, 1).long()), (1, 1, 1))
+    forward_and_backward(fastops.HartleyMHA3d(GPU_CHANNELS, 3, group=1), (1, GPU_CHANNELS, 6, 6, 6))
     widest = models.HNOSeg(1, 1, (1, 1, GPU_WIDTH_MODES), channels=GPU_CHANNELS, blocks=2)
     forward_and_backward(widest, (1, 1, 4, 4, 126))
 

@@ -19,8 +19,9 @@ KERNELS = {
     *("transform_lines", "analyse_depth", "synthesise_depth", "split_rows", "weighted_sum"),
     *("step_rows", "step_rows_backward", "moments_of_sums", "sum_of_parts"),
     *("sum_waves", "fold", "fold_backward"),
+    *("merge_weights", "merge_weights_backward", "across_heads"),
     *("upsample_tiles", "downsample_tiles", "weight_gradient_tiles"),
-    *("embed_patches", "embed_weight_gradient", "embed_surface_gradient"),
+    *("pack_surface", "embed_patches", "embed_weight_gradient", "embed_surface_gradient"),
 }
 
 

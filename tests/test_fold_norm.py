@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch import nn
 
+from fastops.checks import GPU_CHANNELS
 from fastops.fold_norm import reference
-from fastops.fold_norm.op import GPU_CHANNELS, fold_norm
+from fastops.fold_norm.op import fold_norm
 from fastops.summary import Summarised
 
 from .compare import TOLERANCE, assert_close, disturbed, with_gaps

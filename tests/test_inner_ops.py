@@ -1,4 +1,4 @@
-"""The CPU ops that layers use but users do not call."""
+"""The ops that layers use but users do not call."""
 
 from functools import partial
 
@@ -33,25 +33,29 @@ def sizes(*most):
     return st.tuples(*(st.integers(1, each) for each in most))
 
 
-def check_attention_mix(batch, heads, tokens, members, channels, outputs, layout=torch.clone):
+def check_attention_mix(
+    batch, heads, tokens, members, channels, outputs, layout=torch.clone, device=None
+):
     def oracle(u, to_query, to_output):
         q = torch.einsum("btmc,hcd->bhtmd", u, to_query)
         weights = F.selu(torch.einsum("bhtmc,bsmc->bhts", q, u))
         return torch.einsum("bhts,bsmc,hco->btmo", weights, u, to_output)
 
     shapes = (batch, tokens, members, channels), (heads, channels, channels)
-    inputs = [layout(torch.randn(each)) for each in (*shapes, (heads, channels, outputs))]
+    inputs = [
+        layout(torch.randn(each).to(device)) for each in (*shapes, (heads, channels, outputs))
+    ]
     assert_matches(attention_mix, oracle, inputs, make_gradient=gradient_like(layout))
 
 
-def check_head_matrices(heads, width, channels, outputs, layout=torch.clone):
+def check_head_matrices(heads, width, channels, outputs, layout=torch.clone, device=None):
     def oracle(qkv, out):
         q, k, v = qkv.unflatten(0, (3, heads, width))
         to_output = torch.einsum("hwc,ohw->hco", v, out.unflatten(1, (heads, width)))
         return torch.cat([0.3 * torch.einsum("hwc,hwd->hcd", q, k), to_output], 2)
 
     shapes = (3 * heads * width, channels), (outputs, heads * width)
-    inputs = [layout(torch.randn(each)) for each in shapes]
+    inputs = [layout(torch.randn(each).to(device)) for each in shapes]
     assert_matches(lambda *each: torch.cat(head_matrices(*each, heads, 0.3), 2), oracle, inputs)
 
 
@@ -120,10 +124,18 @@ def test_attention_mix(backend, drawn, layout):
     check_attention_mix(*drawn, layout)
 
 
-@on_each_cpu
-@given(sizes(5, 40, 40, 40), layouts)
+@pytest.mark.parametrize(
+    "drawn",
+    [(2, 3, 37, 2, 5, 19), (1, 2, 9, 1, 64, 3), (1, 1, 3, 1, 2, 65)],
+    ids=["prime", "widest", "wider"],
+)
+def test_attention_mix_at_chosen_sizes(kernels, drawn):
+    check_attention_mix(*drawn, with_gaps, kernels.device)
+
+
+@given(sizes(5, 40, 70, 70), layouts)
 def test_head_matrices(backend, drawn, layout):
-    check_head_matrices(*drawn, layout)
+    check_head_matrices(*drawn, layout, backend.device)
 
 
 @on_each_cpu
@@ -229,15 +241,35 @@ def operator(name):
     return getattr(ops, name.partition(",")[0])
 
 
-@pytest.mark.parametrize("name", samples())
-def test_opcheck(name):
-    results = torch.library.opcheck(operator(name), samples()[name])
+def arguments_for(name, kernels):
+    if kernels.name == "cpu":
+        return samples()[name]
+    moved = [each.to(kernels.device) if torch.is_tensor(each) else each for each in samples()[name]]
+    return *(
+        each.detach().requires_grad_() if torch.is_tensor(each) else each for each in moved
+    ), kernels.name
+
+
+every_operator = pytest.mark.parametrize(
+    ("name", "kernels"),
+    [
+        *((name, "cpu") for name in samples()),
+        ("attention_mix", "triton"),
+        ("head_matrices", "triton"),
+    ],
+    indirect=["kernels"],
+)
+
+
+@every_operator
+def test_opcheck(name, kernels):
+    results = torch.library.opcheck(operator(name), arguments_for(name, kernels))
     assert set(results.values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("name", samples())
-def test_operands_that_do_not_fit_never_reach_memory(name):
-    arguments = samples()[name]
+@every_operator
+def test_operands_that_do_not_fit_never_reach_memory(name, kernels):
+    arguments = arguments_for(name, kernels)
     places = [i for i, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
     for i in places:
         right = arguments[i]

@@ -11,7 +11,7 @@ from ..tiles import matrices, tileable
 from .gpu_kernels import split_rows, weighted_sum
 
 # A tile's rows and terms, for weights that are SELU's value and for those that are its slope.
-TILES = {False: (64, 32, Team(4, 3)), True: (64, 32, Team(4, 1))}
+TILES = {False: (64, 32, Team(4, 3)), True: (64, 32, Team(4, 2))}
 MOST_COLUMNS, PROGRAMS_AT_ONCE = 96, 2
 SPLIT_ROWS = 16
 

@@ -1,13 +1,15 @@
-"""`attention_mix`: operators and gradients. On a GPU the definition runs, around the Triton op."""
+"""`attention_mix`: checks, operators and gradients."""
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from ..backend import choose
+from ..backend import choose_for_width, launchers, needs_checks
+from ..checks import check_exactly, check_gpu_width, check_lengths, check_positive
 from ..registration import register
 from ..shapes import new_gradients
-from . import cpu, reference
+from . import reference
 
 
 def attention_mix(spectrum: Tensor, to_query: Tensor, to_output: Tensor) -> Tensor:
@@ -16,52 +18,82 @@ def attention_mix(spectrum: Tensor, to_query: Tensor, to_output: Tensor) -> Tens
     U is `spectrum`, (batch, tokens, members, channels). The matrices act on each member's channels:
     they are (heads, channels, channels) and (heads, channels, outputs).
     """
-    if choose(spectrum) != "cpu":
+    if (backend := choose_for_width(spectrum, *to_output.shape[1:])) == "reference":
         return reference.attention_mix(spectrum, to_query, to_output)
-    return _mix(spectrum, to_query, to_output)[0]
+    return _mix(spectrum, to_query, to_output, backend)[0]
 
 
-def _empty_outputs(spectrum: Tensor, to_query: Tensor, to_output: Tensor) -> tuple[Tensor, Tensor]:
-    """The result, and each head's output for the backward pass."""
-    batch, tokens, members, channels = spectrum.shape
+def _shapes(
+    spectrum: Tensor, to_query: Tensor, to_output: Tensor, backend: str
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Of the result, and of the heads' outputs, which each backend lays out in its own way."""
+    batch, tokens, members, channels = shape = spectrum.shape
     heads, _, outputs = to_output.shape
-    return (
-        spectrum.new_empty(batch, tokens, members, outputs),
-        spectrum.new_empty(batch, heads, members * channels, tokens),
-    )
+    if needs_checks(backend):
+        check_positive(heads=heads, outputs=outputs)
+        check_gpu_width(channels, outputs)
+        check_lengths("feature widths", [members * channels])
+        matrices = (to_query, (heads, channels, channels)), (to_output, (heads, channels, outputs))
+        check_exactly(spectrum, torch.float32, (spectrum, shape), *matrices)
+    return (batch, tokens, members, outputs), (batch, heads, members * channels, tokens)
 
 
-def _attention_mix(spectrum: Tensor, to_query: Tensor, to_output: Tensor) -> tuple[Tensor, Tensor]:
-    outputs = _empty_outputs(spectrum, to_query, to_output)
+def _empty_outputs(
+    spectrum: Tensor, to_query: Tensor, to_output: Tensor, backend: str = "cpu"
+) -> tuple[Tensor, Tensor]:
+    mixed, attended = _shapes(spectrum, to_query, to_output, backend)
+    return spectrum.new_empty(*mixed), spectrum.new_empty(*attended)
+
+
+def _attention_mix(
+    spectrum: Tensor, to_query: Tensor, to_output: Tensor, backend: str = "cpu"
+) -> tuple[Tensor, Tensor]:
+    outputs = _empty_outputs(spectrum, to_query, to_output, backend)
     if spectrum.numel():
-        cpu.mix((spectrum, to_query, to_output), outputs)
+        launchers("attention_mix", backend).mix((spectrum, to_query, to_output), outputs)
     return outputs
 
 
 def _context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs, output[1])
+    ctx.save_for_backward(*inputs[:3], output[1])
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
+    ctx.backend = inputs[3]
 
 
 def _backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-    return (None,) * 3 if grad is None else tuple(_mix_backward(*ctx.saved_tensors, grad))
+    if grad is None:
+        return (None,) * 4
+    return *_mix_backward(*ctx.saved_tensors, grad, ctx.backend), None
 
 
 def _empty_gradients(
-    spectrum: Tensor, to_query: Tensor, to_output: Tensor, attended: Tensor, grad: Tensor
+    spectrum: Tensor,
+    to_query: Tensor,
+    to_output: Tensor,
+    attended: Tensor,
+    grad: Tensor,
+    backend: str = "cpu",
 ) -> list[Tensor]:
+    if needs_checks(backend):
+        shapes = _shapes(spectrum, to_query, to_output, backend)
+        check_exactly(spectrum, torch.float32, (grad, shapes[0]), (attended, shapes[1]))
     return new_gradients(spectrum, spectrum, to_query, to_output)
 
 
 def _attention_mix_backward(
-    spectrum: Tensor, to_query: Tensor, to_output: Tensor, attended: Tensor, grad: Tensor
+    spectrum: Tensor,
+    to_query: Tensor,
+    to_output: Tensor,
+    attended: Tensor,
+    grad: Tensor,
+    backend: str = "cpu",
 ) -> list[Tensor]:
     inputs = spectrum, to_query, to_output, attended, grad
-    grads = _empty_gradients(*inputs)
+    grads = _empty_gradients(*inputs, backend)
     if not spectrum.numel():
         return [each.zero_() for each in grads]
-    cpu.mix_backward(inputs, grads)
+    launchers("attention_mix", backend).mix_backward(inputs, grads)
     return grads
 
 

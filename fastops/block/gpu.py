@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..fold_norm.op import GPU_CHANNELS
+from ..checks import check_gpu_width
 from ..hartley.basis import Tables
 from ..hartley.gpu import empty_rows, from_rows, to_rows
 from ..launch import Team, cdiv, is_exact, launch, multiprocessors, tile_side
@@ -97,8 +97,7 @@ def _plan(
 ) -> tuple[int, int, Team, tuple[Any, ...]]:
     """Programs, the parts of a sample's sums, and the kernels' last numbers."""
     batch, channels, depth, height, width = shape
-    if channels > GPU_CHANNELS:
-        raise ValueError(f"the Triton step takes up to {GPU_CHANNELS} channels, not {channels}")
+    check_gpu_width(channels)
     side, voxels, at_once, team = TILES[backward, tile_side(channels)]
     lines = side // channels
     tiles = cdiv(depth * height, lines)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from .. import native
 from ..backend import choose
-from ..checks import check_layer_input
-from ..fold_norm.op import GPU_CHANNELS, fold_norm
+from ..checks import GPU_CHANNELS, check_layer_input
+from ..fold_norm.op import fold_norm
 from ..hartley.layout import Group
 from ..hartley.module import SpectralLayer
 from ..hartley.op import check_fit, is_channels_last, memory_format, norm_power

@@ -6,15 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from ..backend import launchers, needs_checks
-from ..checks import check_exactly
+from ..checks import check_exactly, check_gpu_width
 from ..hartley.layout import channels_of
 from ..precision import cast
 from ..registration import register
 from ..shapes import new_gradients
 from ..summary import Affine, Summarised
 from . import reference
-
-GPU_CHANNELS = 64  # a program holds whole channel matrices
 
 
 def fold_norm(
@@ -55,10 +53,9 @@ def _check(
 ) -> None:
     batch, channels = shape = mean.shape
     vector, matrix = (channels,), (channels, channels)
-    if channels > GPU_CHANNELS or (weight is None) != (bias is None):
-        raise ValueError(
-            f"the operator takes up to {GPU_CHANNELS} channels, and weights with a bias"
-        )
+    check_gpu_width(channels)
+    if (weight is None) != (bias is None):
+        raise ValueError("the operator takes a bias exactly where it has a weight")
     check_exactly(mean, torch.float64, (mean, shape), (covariance, (batch, *matrix)))
     check_exactly(mean, torch.float32, (weight, matrix), (bias, vector), (gain, vector))
     if spectrum is None and far is None:

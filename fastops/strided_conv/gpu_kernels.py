@@ -90,6 +90,23 @@ def _stacked(
 
 
 @triton.jit
+def _load_weights(
+    weight: tl.tensor,
+    layouts: tl.tuple,
+    corners: tl.tensor,
+    channel: tl.tensor,
+    corner: tl.tensor,
+    CHANNELS: tl.constexpr,
+    CORNERS: tl.constexpr,
+) -> tl.tuple:
+    tiles: tl.tuple = ()
+    for n in tl.static_range(len(layouts)):
+        matrix = _stacked(weight, layouts, n, corners)
+        tiles += (load_tile(matrix, channel, corner, CHANNELS, CORNERS),)
+    return tiles
+
+
+@triton.jit
 def upsample_tiles(
     image: tl.tensor,
     maps: tl.tuple,
@@ -115,11 +132,9 @@ def upsample_tiles(
     total = tl.zeros((VOXELS, CORNERS), tl.float32)
     for first in range(0, widest, CHANNELS):
         tiles = _load_maps(maps, layouts, at, span(first, CHANNELS), VOXELS)
+        factors = _load_weights(weight, layouts, count, first, corner, CHANNELS, CORNERS)
         for n in tl.static_range(len(maps)):
-            factors = load_tile(
-                _stacked(weight, layouts, n, count), first, corner, CHANNELS, CORNERS
-            )
-            total += multiply(pieces(tiles[n].to(tl.float32).T, EXACT), pieces(factors, EXACT))
+            total += multiply(pieces(tiles[n].to(tl.float32).T, EXACT), pieces(factors[n], EXACT))
 
     lines = total.reshape(VOXELS, CORNERS // 2, 2).permute(1, 0, 2).reshape(offsets.shape)
     if bias is not None:
@@ -151,13 +166,11 @@ def downsample_tiles(
 
     totals = (tl.zeros((VOXELS, CHANNELS), tl.float32),) * len(maps)
     for first in range(0, count, CORNERS):
+        factors = _load_weights(weight, layouts, count, channel, first, CHANNELS, CORNERS)
         corners = _load_corners(image, shape, at, first, CORNERS, VOXELS, EXACT)
         added: tl.tuple = ()
         for n in tl.static_range(len(maps)):
-            factors = load_tile(
-                _stacked(weight, layouts, n, count), channel, first, CHANNELS, CORNERS
-            )
-            added += (totals[n] + multiply(corners, pieces(factors.T, EXACT)),)
+            added += (totals[n] + multiply(corners, pieces(factors[n].T, EXACT)),)
         totals = added
     for n in tl.static_range(len(maps)):
         total = totals[n].T
