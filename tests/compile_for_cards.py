@@ -21,6 +21,8 @@ from fastops import backend, launch, models
 from fastops.block.module import GPU_WIDTH_MODES
 from fastops.checks import GPU_CHANNELS
 
+from .descriptors import stray_descriptors
+
 
 class AbsentCard:
     def __init__(self, capability):
@@ -41,13 +43,15 @@ def resources(compiled):
         file.write(compiled.asm["cubin"])
         file.flush()
         command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
-        report = subprocess.check_output(command, text=True)
+        listing = ["--dump-sass"] if "wgmma" in compiled.asm["ptx"] else []
+        report = subprocess.check_output(command + listing, text=True)
     usage = {name: int(value) for name, value in re.findall(r"(REG|STACK|LOCAL):(\d+)", report)}
     return {
         "kernel": compiled.name,
         "shared": compiled.metadata.shared,
         "registers": usage["REG"],
         "spilled": usage["STACK"] + usage["LOCAL"],
+        "stray": stray_descriptors(report),
         "products": bool(re.search(r"tt\.dot .*xf(16|32)> \*", compiled.asm["ttir"])),
         "tensor_cores": bool(re.search(r"wgmma\.mma_async|mma\.sync", compiled.asm["ptx"])),
     }
@@ -84,6 +88,7 @@ def at_odd_sizes():
     forward_and_backward(fastops.HartleyMHA3d(1, 1, heads=1, group=1), (1, 1, 2, 2, 2))
     forward_and_backward(fastops.selu_attention, *[(1, 1, 1, 1)] * 3)
     forward_and_backward(fastops.selu_attention, (2, 3, 7, 45), (2, 3, 9, 45), (2, 3, 9, 301))
+    forward_and_backward(fastops.selu_attention, *[(1, 1, 99, 192)] * 3)
     forward_and_backward(models.HNOSeg(1, 1, 1, channels=1, blocks=1), (1, 1, 3, 3, 3))
     forward_and_backward(embedding(1, 1, 1, patches=torch.zeros(1, 1).long()), (1, 1, 1))
     forward_and_backward(fastops.HartleyMHA3d(GPU_CHANNELS, 3, group=1), (1, GPU_CHANNELS, 6, 6, 6))

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from .descriptors import stray_descriptors
+
 pytest.importorskip("triton")
 
 SHARED_BYTES = {80: 166_912, 86: 101_376, 90: 232_448}
@@ -37,7 +39,18 @@ def test_card(case, card):
     for record in records:
         assert record["shared"] <= SHARED_BYTES[card], record
         assert record["tensor_cores"] or not record["products"], record
+        assert not record["stray"], record
         assert case == "odd" or not record["spilled"], record
+
+
+@pytest.mark.parametrize(
+    ("source", "is_stray"), [("MOV R4, 0x40", False), ("LDG.E.128 R4, desc[UR8][R2.64]", True)]
+)
+def test_a_descriptor_made_of_data_is_found(source, is_stray):
+    product = "HGMMA.64x32x16.F32 R8, R40, gdesc[UR0], R8"
+    code = [source, "IADD3 R4, P0, R4, 0x2, RZ", "R2UR UR2, R4", "UMOV UR3, 0x0", product]
+    listing = "\n".join(f"/*0000*/ {line} ;" for line in code)
+    assert bool(stray_descriptors(listing)) == is_stray
 
 
 def test_tf32_only_where_torch_allows_it():

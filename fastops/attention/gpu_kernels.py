@@ -147,9 +147,12 @@ def _inner_products(
     SHAPE: tl.constexpr,
     PIECES: tl.constexpr,
 ) -> tl.tensor:
-    total = _over_features(left, right, (i, j, 0), ROWS, TERMS, SHAPE, PIECES)
-    for first in tl.range(SHAPE[0] + SHAPE[1], SHAPE[2], SHAPE[0] + SHAPE[1], num_stages=1):
-        total += _over_features(left, right, (i, j, first), ROWS, TERMS, SHAPE, PIECES)
+    if SHAPE[0] + SHAPE[1] == SHAPE[2]:
+        total = _over_features(left, right, (i, j, 0), ROWS, TERMS, SHAPE, PIECES)
+    else:  # loaded ahead, these would outgrow shared memory
+        total = tl.zeros((ROWS, TERMS), tl.float32)
+        for first in tl.range(0, SHAPE[2], SHAPE[0] + SHAPE[1], num_stages=1):
+            total += _over_features(left, right, (i, j, first), ROWS, TERMS, SHAPE, PIECES)
     return total * _scales(right, j, TERMS)[None, :] * (scale * _scales(left, i, ROWS))[:, None]
 
 
