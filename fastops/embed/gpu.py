@@ -13,7 +13,7 @@ from . import gpu_kernels as kernels
 from .checks import Gather
 
 # A tile's rows, features and most dims.
-FORWARD, WEIGHT_GRADIENT = (64, 32, 96, Team(4, 3)), (32, 64, 96, Team(4, 3))
+FORWARD, WEIGHT_GRADIENT = (64, 32, 64, Team(4, 3)), (32, 64, 96, Team(4, 3))
 SURFACE_GRADIENT = {False: (64, 64, 16, Team(4, 2)), True: (64, 32, 16, Team(4, 2))}  # by taps
 PACKED, PARTS_AT_ONCE = 1024, 2  # numbers in a tile of the copy; programs for each multiprocessor
 

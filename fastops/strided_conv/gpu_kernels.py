@@ -90,23 +90,6 @@ def _stacked(
 
 
 @triton.jit
-def _load_weights(
-    weight: tl.tensor,
-    layouts: tl.tuple,
-    corners: tl.tensor,
-    channel: tl.tensor,
-    corner: tl.tensor,
-    CHANNELS: tl.constexpr,
-    CORNERS: tl.constexpr,
-) -> tl.tuple:
-    tiles: tl.tuple = ()
-    for n in tl.static_range(len(layouts)):
-        matrix = _stacked(weight, layouts, n, corners)
-        tiles += (load_tile(matrix, channel, corner, CHANNELS, CORNERS),)
-    return tiles
-
-
-@triton.jit
 def upsample_tiles(
     image: tl.tensor,
     maps: tl.tuple,
@@ -132,7 +115,10 @@ def upsample_tiles(
     total = tl.zeros((VOXELS, CORNERS), tl.float32)
     for first in range(0, widest, CHANNELS):
         tiles = _load_maps(maps, layouts, at, span(first, CHANNELS), VOXELS)
-        factors = _load_weights(weight, layouts, count, first, corner, CHANNELS, CORNERS)
+        factors: tl.tuple = ()
+        for n in tl.static_range(len(maps)):
+            matrix = _stacked(weight, layouts, n, count)
+            factors += (load_tile(matrix, first, corner, CHANNELS, CORNERS),)
         for n in tl.static_range(len(maps)):
             total += multiply(pieces(tiles[n].to(tl.float32).T, EXACT), pieces(factors[n], EXACT))
 
@@ -166,11 +152,12 @@ def downsample_tiles(
 
     totals = (tl.zeros((VOXELS, CHANNELS), tl.float32),) * len(maps)
     for first in range(0, count, CORNERS):
-        factors = _load_weights(weight, layouts, count, channel, first, CHANNELS, CORNERS)
         corners = _load_corners(image, shape, at, first, CORNERS, VOXELS, EXACT)
         added: tl.tuple = ()
         for n in tl.static_range(len(maps)):
-            added += (totals[n] + multiply(corners, pieces(factors[n].T, EXACT)),)
+            matrix = _stacked(weight, layouts, n, count)
+            factors = load_tile(matrix, channel, first, CHANNELS, CORNERS)
+            added += (totals[n] + multiply(corners, pieces(factors.T, EXACT)),)
         totals = added
     for n in tl.static_range(len(maps)):
         total = totals[n].T
