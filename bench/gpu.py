@@ -19,16 +19,22 @@ from . import runs
 
 ROOT = Path(__file__).parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q"]
+# The other tests need nibabel and MONAI even to be collected, and CUDA images lack those.
+KERNEL_TESTS = [
+    str(path.relative_to(ROOT))
+    for path in sorted(ROOT.glob("tests/test_*.py"))
+    if re.search(r"def test_\w+\([^)]*\b(backend|kernels)\b", path.read_text())
+]
 
 
 def steps(timings: Path) -> dict[str, list[str]]:
     benchmark = ["bench", "--benchmark-only", "--device=cuda", f"--benchmark-json={timings}"]
     commands = {
-        "values": [*PYTEST, "tests", "-k", "triton", "-n", "auto", "--maxprocesses=8"],
+        "values": [*PYTEST, *KERNEL_TESTS, "-k", "triton", "-n", "auto", "--maxprocesses=8"],
         "timings": [*PYTEST, *benchmark, "-k", "paper"],
     }
     if sanitizer := shutil.which("compute-sanitizer"):
-        small = [*PYTEST, "tests", "-k", "triton and prime"]
+        small = [*PYTEST, *KERNEL_TESTS, "-k", "triton and prime"]
         for tool in ("memcheck", "racecheck"):
             commands[tool] = [sanitizer, "--tool", tool, "--error-exitcode", "1", *small]
     else:
