@@ -57,9 +57,7 @@ def check_positive(**counts: int) -> None:
 
 def triple(name: str, value: int | Sequence[int]) -> Triple:
     """One positive integer for each axis; a single one serves all three."""
-    if (
-        isinstance(value, (tuple, list)) and len(value) == 3
-    ):  # the usual case, at a tenth of the cost
+    if isinstance(value, (tuple, list)) and len(value) == 3:  # the usual case, ten times sooner
         d, h, w = value
         if type(d) is type(h) is type(w) is int and d > 0 and h > 0 and w > 0:
             return d, h, w
