@@ -59,6 +59,9 @@ def _quicken(interpreter, monkeypatch):
         return whole_call(function, *arguments, **options)
 
     monkeypatch.setattr(interpreter.InterpretedFunction, "__call__", call)
+    # Triton works out each integer operation's overflow, and then looks at it only when debugging.
+    options = interpreter.InterpreterOptions(sanitize_overflow=False)
+    monkeypatch.setattr(interpreter.interpreter_builder, "options", options)
 
 
 def _enter(request, monkeypatch):

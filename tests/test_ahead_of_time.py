@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from itertools import product
 from pathlib import Path
 
 import pytest
@@ -15,8 +14,12 @@ from .descriptors import stray_descriptors
 pytest.importorskip("triton")
 
 SHARED_BYTES = {80: 166_912, 86: 101_376, 90: 232_448}
-# The smallest and the widest sizes go to the card with the least room.
-CASES = [("odd", 86), *product(["float32", "float16", "bfloat16"], SHARED_BYTES)]
+CASES = [
+    ("odd", 86),  # the card with the least room
+    *(("float32", card) for card in SHARED_BYTES),
+    *(("float16", card) for card in (86, 90)),  # 80 and 86 have the same instructions
+    *(("bfloat16", card) for card in (80, 90)),
+]
 KERNELS = {
     *("transform_lines", "analyse_depth", "synthesise_depth", "split_rows", "weighted_sum"),
     *("step_rows", "step_rows_backward", "moments_of_sums", "sum_of_parts"),
