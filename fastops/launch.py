@@ -1,4 +1,4 @@
-"""Starts Triton kernels. Most run for less time than Triton takes to look one up."""
+"""Starts Triton kernels. Many are so short that Triton's lookup of them would count."""
 
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -32,7 +32,7 @@ def launch(kernel: Any, programs: int, team: Team, arrays: tuple[Any, ...], *num
     elif device != torch._C._cuda_getDevice():
         with torch.cuda.device(device):
             launch(kernel, programs, team, arrays, *numbers)
-    elif starter := _starter(kernel.fn, device, programs, team, _kinds(arrays), numbers):
+    elif starter := _starter(kernel.fn, device, programs, team, _kind(arrays), numbers):
         starter[0](*arrays, *numbers, stream=driver.active.get_current_stream(device))
     elif compiled := _through_triton(kernel, programs, team, *arrays, *numbers):
         starter.append(compiled[programs, 1, 1])
@@ -48,18 +48,11 @@ def _starter(*call: Any) -> list[Callable[..., None]]:
     return []
 
 
-def _kinds(arrays: tuple[Any, ...]) -> tuple[Any, ...]:
+def _kind(array: Any) -> Any:
     """What Triton compiles in of a tensor: its type, and whether it is aligned."""
-    return tuple(
-        [
-            None
-            if each is None
-            else _kinds(each)
-            if type(each) is tuple
-            else (each.dtype, each.data_ptr() % 16)
-            for each in arrays
-        ]
-    )
+    if type(array) is tuple:
+        return tuple(map(_kind, array))
+    return None if array is None else (array.dtype, array.data_ptr() % 16)
 
 
 def is_exact(dtype: torch.dtype = torch.float32) -> bool:

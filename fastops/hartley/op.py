@@ -90,11 +90,11 @@ def check_fit(shape: Sequence[int], modes: Sequence[int]) -> None:
 
 def check_spectrum(spectrum: Tensor, shape: Sequence[int]) -> Triple:
     """For operators, which can be called without the public functions. Returns the modes."""
-    n = spectrum.shape
-    if len(n) in (5, 8) and spectrum.dtype == torch.float32:
-        d, h, w = n[2:] if len(n) == 5 else (n[1] * n[4], n[2] * n[5], n[3] * n[6])
-        if d % 2 == h % 2 == w % 2 == 0:
-            modes = triple("modes", (d // 2, h // 2, w // 2))
+    if spectrum.ndim in (5, 8) and spectrum.dtype == torch.float32:
+        modes = triple("modes", layout.modes_of(spectrum))
+        batch, channels = spectrum.shape[0], layout.channels_of(spectrum)
+        expected = layout.spectrum_shape(batch, channels, modes, layout.group_of(spectrum))
+        if list(spectrum.shape) == expected:
             check_fit(shape, modes)
             return modes
     raise ValueError("the operator takes a float32 spectrum of even sizes")
