@@ -1,12 +1,10 @@
 """Starts Triton kernels. Many are so short that Triton's lookup of them would count."""
 
-from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from triton.runtime import driver
 
 
 class Team(NamedTuple):
@@ -29,13 +27,19 @@ def launch(kernel: Any, programs: int, team: Team, arrays: tuple[Any, ...], *num
     device = arrays[0].get_device()
     if device < 0:  # the interpreter
         _through_triton(kernel, programs, team, *arrays, *numbers)
-    elif device != torch._C._cuda_getDevice():
+        return
+    if device != torch._C._cuda_getDevice():
         with torch.cuda.device(device):
-            launch(kernel, programs, team, arrays, *numbers)
-    elif starter := _starter(kernel.fn, device, programs, team, _kind(arrays), numbers):
-        starter[0](*arrays, *numbers, stream=driver.active.get_current_stream(device))
-    elif compiled := _through_triton(kernel, programs, team, *arrays, *numbers):
-        starter.append(compiled[programs, 1, 1])
+            return launch(kernel, programs, team, arrays, *numbers)
+    kinds: list[Any] = []
+    addresses = _addresses(arrays, kinds)
+    if known := _compiled(kernel.fn, device, team, numbers, *kinds):
+        # As JITFunction.run starts it, but with no launch hooks and so no metadata for them.
+        binary, stream = known[0], torch._C._cuda_getCurrentRawStream(device)
+        start = programs, 1, 1, stream, binary.function, binary.packed_metadata, None, None, None
+        binary.run(*start, *addresses, *numbers)
+    elif binary := _through_triton(kernel, programs, team, *arrays, *numbers):
+        known.append(binary)
 
 
 def _through_triton(kernel: Any, programs: int, team: Team, *arguments: Any) -> Any:
@@ -43,16 +47,25 @@ def _through_triton(kernel: Any, programs: int, team: Team, *arguments: Any) -> 
 
 
 @lru_cache(maxsize=2048)
-def _starter(*call: Any) -> list[Callable[..., None]]:
+def _compiled(*call: Any) -> list[Any]:
     """A place for the compiled kernel of calls that agree in all but their addresses."""
     return []
 
 
-def _kind(array: Any) -> Any:
-    """What Triton compiles in of a tensor: its type, and whether it is aligned."""
-    if type(array) is tuple:
-        return tuple(map(_kind, array))
-    return None if array is None else (array.dtype, array.data_ptr() % 16)
+def _addresses(arrays: tuple[Any, ...], kinds: list[Any]) -> tuple[Any, ...]:
+    """`kinds` gets what Triton compiles in of each tensor: its type, and whether it is aligned."""
+    addresses: list[Any] = []
+    for each in arrays:
+        if each is None:
+            addresses.append(None)
+            kinds.append(None)
+        elif type(each) is tuple:
+            kinds.append(len(each))
+            addresses.append(_addresses(each, kinds))
+        else:
+            addresses.append(address := each.data_ptr())
+            kinds += each.dtype, address % 16
+    return tuple(addresses)
 
 
 def is_exact(dtype: torch.dtype = torch.float32) -> bool:

@@ -25,22 +25,23 @@ def test_a_compiled_kernel_is_reused_only_for_calls_of_its_kind(monkeypatch):
         def get_device(self):
             return 0
 
-    class Compiled:
-        def __getitem__(self, grid):
-            return lambda *arguments, stream: calls.append((grid, arguments[2:], stream))
+    def run(programs, _y, _z, stream, function, metadata, _about, _enter, _exit, *arguments):
+        calls.append((programs, stream, function, metadata, arguments))
 
     calls, kernel, x = [], SimpleNamespace(fn=object()), torch.zeros(8).as_subclass(OnCard)
-    card = SimpleNamespace(active=SimpleNamespace(get_current_stream=lambda device: "stream"))
-    monkeypatch.setattr(launch, "driver", card)
+    binary = SimpleNamespace(run=run, function="function", packed_metadata="metadata")
     monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
-    monkeypatch.setattr(launch, "_through_triton", lambda *_: calls.append("new") or Compiled())
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: "stream", raising=False)
+    monkeypatch.setattr(launch, "_through_triton", lambda *_: calls.append("new") or binary)
 
     def outcome(arrays, number=5, programs=3):
         launch.launch(kernel, programs, launch.Team(), arrays, number)
         return calls.pop()
 
-    assert outcome((x, (x, x))) == "new"
-    assert outcome((x[4:], (x, x))) == ((3, 1, 1), (5,), "stream")
-    for arrays in [(x[1:], (x, x)), (x, (x, x[1:])), (x, (x, x.half())), (x, (x,)), (x, None)]:
-        assert outcome(arrays) == "new"
-    assert outcome((x, (x, x)), number=1) == outcome((x, (x, x)), programs=4) == "new"
+    assert outcome((x, (x, x), None)) == "new"
+    at = x.data_ptr()
+    started = 4, "stream", "function", "metadata", (at + 16, (at, at), None, 5)
+    assert outcome((x[4:], (x, x), None), programs=4) == started
+    assert outcome((x, (x, x), None), number=1) == outcome((x[1:], (x, x), None)) == "new"
+    for rest in [((x, x[1:]), None), ((x, x.half()), None), ((x,), x, None), ((x, x), x)]:
+        assert outcome((x, *rest)) == "new"
