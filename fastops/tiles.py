@@ -76,6 +76,12 @@ def pieces(x: tl.tensor, EXACT: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def dealt(x: tl.tensor) -> tl.tensor:
+    """Each eight columns as 0 2 4 6 1 3 5 7, which makes a product a factor in the same threads."""
+    return x.reshape(x.shape[0], x.shape[1] // 8, 4, 2).permute(0, 1, 3, 2).reshape(x.shape)
+
+
+@triton.jit
 def transposed(x: tl.tuple) -> tl.tuple:
     return (x[0].T, x[1].T) if len(x) == 2 else (x[0].T,)
 

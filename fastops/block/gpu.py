@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import gcd
 from typing import Any
 
 import torch
@@ -18,14 +19,14 @@ from . import gpu_kernels as kernels
 
 Bases = Sequence[Tables] | None
 
-# By direction and a tile's least rows: its rows and voxels, and programs for each multiprocessor.
+# By direction and a tile's least rows: its rows, and programs for each multiprocessor.
 TILES = {
-    (False, 16): (16, 16, 8, Team(2, 3)),
-    (False, 32): (32, 16, 6, Team(2, 2)),
-    (False, 64): (64, 16, 1, Team(8, 1)),
-    (True, 16): (16, 16, 8, Team(2, 1)),
-    (True, 32): (32, 16, 4, Team(2, 1)),
-    (True, 64): (64, 16, 1, Team(8, 1)),
+    (False, 16): (16, 8, Team(1, 2)),
+    (False, 32): (32, 6, Team(2, 2)),
+    (False, 64): (64, 1, Team(8, 1)),
+    (True, 16): (16, 8, Team(1, 2)),
+    (True, 32): (32, 4, Team(2, 1)),
+    (True, 64): (64, 1, Team(8, 1)),
 }
 
 
@@ -44,8 +45,8 @@ def step(
     far = _to_rows(affine.far, x, bases, 1.0)
     rows = None if spectrum is None or bases is None else empty_rows(x, bases)
     sums = None if mean is None else _empty_sums(x, parts)
-    arrays = x, *affine[:3], far, y, rows, sums, *_tables(bases)
-    launch(kernels.step_rows, programs, team, arrays, _strides(x), *numbers, skip, is_exact())
+    arrays = x.contiguous(), *affine[:3], far, y, rows, sums, _strips(bases)
+    launch(kernels.step_rows, programs, team, arrays, *numbers, skip, is_exact())
     if rows is not None and bases is not None:
         from_rows(rows, spectrum, bases, 1 / voxels)
     if sums is not None:
@@ -74,13 +75,12 @@ def step_backward(
     rows = None if grad_far is None or bases is None else empty_rows(x, bases)
     sums = None if affine.weight is None else _empty_sums(x, parts)
     arrays = (
-        *(x, *affine[:3], _to_rows(affine.far, x, bases, 1.0), grad_y, passed),
-        *map(contiguous, (outputs[1], *of_moments)),
+        *(x.contiguous(), *affine[:3], _to_rows(affine.far, x, bases, 1.0)),
+        *map(contiguous, (grad_y, passed, outputs[1], *of_moments)),
         _to_rows(grad_spectrum, x, bases, 1 / (depth * height * width)),
-        *(grad_x, rows, sums, *_tables(bases)),
+        *(grad_x, rows, sums, _strips(bases)),
     )
-    strides = map(_strides, (x, grad_y, passed))
-    launch(kernels.step_rows_backward, programs, team, arrays, *strides, *numbers, skip, is_exact())
+    launch(kernels.step_rows_backward, programs, team, arrays, *numbers, skip, is_exact())
     if rows is not None and bases is not None:
         from_rows(rows, grad_far, bases, 1.0)
     if sums is not None:
@@ -98,21 +98,19 @@ def _plan(
     """Programs, the parts of a sample's sums, and the kernels' last numbers."""
     batch, channels, depth, height, width = shape
     check_gpu_width(channels)
-    side, voxels, at_once, team = TILES[backward, tile_side(channels)]
+    side, at_once, team = TILES[backward, tile_side(channels)]
     lines = side // channels
     tiles = cdiv(depth * height, lines)
     turns = min(tiles, cdiv(batch * tiles, at_once * processors))
     shares = cdiv(tiles, turns)
-    numbers = (depth, height, width), shares, turns, channels, waves, tile_side(waves), side, voxels
+    run = gcd(width, 4)
+    sizes = depth * height, width // run, shares, turns
+    numbers = *sizes, channels, waves, tile_side(waves), side, run
     return batch * shares, shares * lines, team, numbers
 
 
-def _strides(x: Tensor | None) -> tuple[int, ...] | None:
-    return None if x is None else x.stride()[:3]
-
-
-def _tables(bases: Bases) -> tuple[Tensor | None, Tensor | None]:
-    return (None, None) if bases is None else (bases[2].analysis, bases[2].synthesis)
+def _strips(bases: Bases) -> Tensor | None:
+    return None if bases is None else bases[2].strips
 
 
 def _empty_sums(x: Tensor, parts: int) -> Tensor:

@@ -1,21 +1,21 @@
 """Triton kernels of the fused step. A program walks along some lines of one sample's volume.
 
 Spectra come and go as the transform's rows, (batch, channels, depth, height, waves). The width is
-transformed here, in the pass over the volume. A volume's strides are those of batch, channel and
-depth: its planes are contiguous, and so are whole volumes that are written. An argument that is
-None leaves its part out of the kernel.
+transformed here, in the pass over the volume, with `Tables.strips`. All arrays are contiguous. An
+argument that is None leaves its part out of the kernel.
 
 A tile's rows are all channels of as many lines as fit, so a channel matrix is repeated along a
-diagonal. Its columns are voxels. `at` is (sample, each row's line, whether the row exists).
+diagonal. Its columns are voxels. The width is a multiple of RUN, so that many are read at once.
 The widest tiles' factors are made again in each turn: kept, they outgrow shared memory.
 """
 
 import triton
 import triton.language as tl
 
-from ..hartley.gpu_kernels import table_tile
 from ..parts import totals_of
-from ..tiles import multiply, pieces, selu, selu_slope, span, transposed
+from ..tiles import dealt, multiply, pieces, selu, selu_slope, span, transposed
+
+VOXELS = tl.constexpr(16)
 
 
 @triton.jit
@@ -50,44 +50,34 @@ def _vector(
 
 @triton.jit
 def _locate(
-    sample: tl.tensor, tile: tl.tensor, sides: tl.tuple, CHANNELS: tl.constexpr, SIDE: tl.constexpr
-) -> tl.tuple:
-    line, _, used = _rows(CHANNELS, SIDE)
-    line += tile.to(tl.int64) * (SIDE // CHANNELS)
-    return sample, line, used & (line < tl.cast(sides[0], tl.int64) * sides[1])
-
-
-@triton.jit
-def _strided(
-    volume: tl.tensor, strides: tl.tuple, at: tl.tuple, sides: tl.tuple, CHANNELS: tl.constexpr
-) -> tl.tensor:
-    """Where each row starts."""
-    c, d = _rows(CHANNELS, at[1].shape[0])[1].to(tl.int64), at[1] // sides[1]
-    within = (at[1] - d * sides[1]) * sides[2]
-    return (volume + at[0] * strides[0] + c * strides[1] + d * strides[2] + within)[:, None]
-
-
-@triton.jit
-def _packed(
-    volume: tl.tensor, length: int, at: tl.tuple, sides: tl.tuple, CHANNELS: tl.constexpr
-) -> tl.tensor:
-    """The same for a contiguous volume with lines of `length`."""
-    c = _rows(CHANNELS, at[1].shape[0])[1]
-    return (volume + ((at[0] * CHANNELS + c) * sides[0] * sides[1] + at[1]) * length)[:, None]
+    sample: tl.tensor, tile: tl.tensor, lines: int, CHANNELS: tl.constexpr, SIDE: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Each row's number among all lines of the batch, and whether it exists."""
+    line, c, used = _rows(CHANNELS, SIDE)
+    first = tile.to(tl.int64) * (SIDE // CHANNELS)
+    numbers = sample * CHANNELS * lines + first + (c.to(tl.int64) * lines + line)
+    return numbers[:, None], (used & (line < tl.minimum(lines - first, SIDE).to(tl.int32)))[:, None]
 
 
 @triton.jit
 def _amplitudes(
-    rows: tl.tensor,
-    at: tl.tuple,
-    sides: tl.tuple,
-    CHANNELS: tl.constexpr,
-    WAVES: tl.constexpr,
-    PADDED: tl.constexpr,
+    rows: tl.tensor, at: tl.tuple, WAVES: tl.constexpr, PADDED: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """Addresses and mask of a tile's (rows, waves)."""
     wave = tl.arange(0, PADDED)[None, :]
-    return _packed(rows, WAVES, at, sides, CHANNELS) + wave, at[2][:, None] & (wave < WAVES)
+    return rows + at[0] * WAVES + wave, at[1] & (wave < WAVES)
+
+
+@triton.jit
+def _waves(
+    strips: tl.tensor, first: int, PADDED: tl.constexpr, ANALYSIS: tl.constexpr, EXACT: tl.constexpr
+) -> tl.tuple:
+    """In pieces: (waves, voxels from `first`), or for ANALYSIS (dealt voxels, waves)."""
+    TERMS: tl.constexpr = VOXELS if ANALYSIS else PADDED
+    places = tl.arange(0, VOXELS * PADDED // TERMS)[:, None] * TERMS + tl.arange(0, TERMS)[None, :]
+    places = strips + (4 * first + 2 * VOXELS * ANALYSIS) * PADDED + places
+    high = tl.load(places).T
+    return (high, tl.load(places + VOXELS * PADDED).T) if EXACT else (high,)
 
 
 @triton.jit
@@ -110,7 +100,7 @@ def _store_sums(
     tl.store(sums + (CHANNELS * CHANNELS + c) * parts, tl.sum(totals, 1), mask=used)
 
 
-@triton.jit(do_not_specialize=["shares", "turns"])
+@triton.jit(do_not_specialize=["lines", "runs", "shares", "turns"])
 def step_rows(
     x: tl.tensor,
     centre: tl.tensor,
@@ -120,56 +110,55 @@ def step_rows(
     y: tl.tensor,
     rows: tl.tensor,
     sums: tl.tensor,
-    analysis: tl.tensor,
-    synthesis: tl.tensor,
-    strides: tl.tuple,
-    sides: tl.tuple,
+    strips: tl.tensor,
+    lines: int,
+    runs: int,
     shares: int,
     turns: int,
     CHANNELS: tl.constexpr,
     WAVES: tl.constexpr,
     PADDED: tl.constexpr,
     SIDE: tl.constexpr,
-    VOXELS: tl.constexpr,
+    RUN: tl.constexpr,
     SKIP: tl.constexpr,
     EXACT: tl.constexpr,
 ) -> None:
     sample, share = (tl.program_id(0) // shares).to(tl.int64), tl.program_id(0) % shares
+    width = runs * RUN
     centre = _vector(centre, sample, CHANNELS, SIDE)[:, None]
     if weight is not None:
         matrix = pieces(_matrix(weight, sample, CHANNELS, SIDE), EXACT)
         offset = _vector(bias, sample, CHANNELS, SIDE)[:, None]
     products, totals = tl.zeros((SIDE, SIDE), tl.float32), tl.zeros((SIDE, VOXELS), tl.float32)
     for turn in tl.range(turns, disable_licm=SIDE > 32):
-        at = _locate(sample, turn * shares + share, sides, CHANNELS, SIDE)
-        source = _strided(x, strides, at, sides, CHANNELS)
+        at = _locate(sample, turn * shares + share, lines, CHANNELS, SIDE)
         if far is not None:
-            incoming = pieces(_load(*_amplitudes(far, at, sides, CHANNELS, WAVES, PADDED)), EXACT)
+            incoming = pieces(_load(*_amplitudes(far, at, WAVES, PADDED)), EXACT)
         amplitudes = tl.zeros((SIDE, PADDED), tl.float32)
-        for first in tl.range(0, sides[2], VOXELS, disable_licm=SIDE > 32):
+        for first in tl.range(0, width, VOXELS, disable_licm=SIDE > 32):
             w = first + tl.arange(0, VOXELS)[None, :]
-            inside = at[2][:, None] & (w < sides[2])
-            values = _load(source + w, inside)
+            voxels, inside = at[0] * width + w, at[1] & (w < width)
+            values = _load(x + voxels, inside)
             shifted = values - centre
             if weight is not None:
                 u = multiply(matrix, pieces(shifted, EXACT))
                 if far is not None:
-                    waves = table_tile(synthesis, sides[2], WAVES, first, 0, VOXELS, PADDED, EXACT)
+                    waves = _waves(strips, first, PADDED, False, EXACT)
                     u = multiply(incoming, waves, u)
                 activated = selu(u + offset)
                 values = values + activated if SKIP else activated
                 shifted = shifted + activated if SKIP else activated
-                tl.store(_packed(y, sides[2], at, sides, CHANNELS) + w, values, mask=inside)
+                tl.store(y + voxels, values, mask=inside)
             if rows is not None:
-                samples = table_tile(analysis, WAVES, sides[2], 0, first, PADDED, VOXELS, EXACT)
-                amplitudes += multiply(pieces(values, EXACT), samples)
+                samples = _waves(strips, first, PADDED, True, EXACT)
+                amplitudes += multiply(pieces(dealt(values), EXACT), samples)
             if sums is not None:
                 shifted = tl.where(inside, shifted, 0.0)
-                factors = pieces(shifted, EXACT)
+                factors = pieces(dealt(shifted), EXACT)
                 products += multiply(factors, transposed(factors))
                 totals += shifted
         if rows is not None:
-            places, kept = _amplitudes(rows, at, sides, CHANNELS, WAVES, PADDED)
+            places, kept = _amplitudes(rows, at, WAVES, PADDED)
             tl.store(places, amplitudes, mask=kept)
     if sums is not None:
         _store_sums(sums, products, totals, shares, CHANNELS)
@@ -202,7 +191,7 @@ def moments_of_sums(
     tl.store(mean + row, shift, mask=wanted & (j == 0))
 
 
-@triton.jit(do_not_specialize=["shares", "turns"])
+@triton.jit(do_not_specialize=["lines", "runs", "shares", "turns"])
 def step_rows_backward(
     x: tl.tensor,
     centre: tl.tensor,
@@ -218,55 +207,51 @@ def step_rows_backward(
     grad_x: tl.tensor,
     grad_far: tl.tensor,
     sums: tl.tensor,
-    analysis: tl.tensor,
-    synthesis: tl.tensor,
-    strides: tl.tuple,
-    grad_strides: tl.tuple,
-    passed_strides: tl.tuple,
-    sides: tl.tuple,
+    strips: tl.tensor,
+    lines: int,
+    runs: int,
     shares: int,
     turns: int,
     CHANNELS: tl.constexpr,
     WAVES: tl.constexpr,
     PADDED: tl.constexpr,
     SIDE: tl.constexpr,
-    VOXELS: tl.constexpr,
+    RUN: tl.constexpr,
     SKIP: tl.constexpr,
     EXACT: tl.constexpr,
 ) -> None:
     """The formulas are those of csrc/block_backward.cpp."""
     sample, share = (tl.program_id(0) // shares).to(tl.int64), tl.program_id(0) % shares
+    width = runs * RUN
     centre = _vector(centre, sample, CHANNELS, SIDE)
     if weight is not None:
         entries = _matrix(weight, sample, CHANNELS, SIDE)
         offset = _vector(bias, sample, CHANNELS, SIDE)[:, None]
     if mean is not None:
-        voxels = tl.cast(sides[0], tl.int64) * sides[1] * sides[2]
         both = _matrix(grad_covariance, sample, CHANNELS, SIDE)
         both += both.T
         shift = _vector(mean, sample, CHANNELS, SIDE)
         shift = shift - centre if SKIP else shift
         push = _vector(grad_mean, sample, CHANNELS, SIDE) - tl.sum(both * shift[None, :], 1)
-        share_of_one = 1 / voxels.to(tl.float64)
+        share_of_one = 1 / (lines.to(tl.float64) * width)
         pull, push = (both * share_of_one).to(tl.float32), (push * share_of_one).to(tl.float32)
     products, totals = tl.zeros((SIDE, SIDE), tl.float32), tl.zeros((SIDE, VOXELS), tl.float32)
     for turn in tl.range(turns, disable_licm=SIDE > 32):
-        at = _locate(sample, turn * shares + share, sides, CHANNELS, SIDE)
-        source = _strided(x, strides, at, sides, CHANNELS)
+        at = _locate(sample, turn * shares + share, lines, CHANNELS, SIDE)
         if far is not None:
-            incoming = _load(*_amplitudes(far, at, sides, CHANNELS, WAVES, PADDED))
+            incoming = _load(*_amplitudes(far, at, WAVES, PADDED))
         if grad_rows is not None:
-            returning = _load(*_amplitudes(grad_rows, at, sides, CHANNELS, WAVES, PADDED))
+            returning = _load(*_amplitudes(grad_rows, at, WAVES, PADDED))
         amplitudes = tl.zeros((SIDE, PADDED), tl.float32)
-        for first in tl.range(0, sides[2], VOXELS, disable_licm=SIDE > 32):
+        for first in tl.range(0, width, VOXELS, disable_licm=SIDE > 32):
             w = first + tl.arange(0, VOXELS)[None, :]
-            inside = at[2][:, None] & (w < sides[2])
-            shifted = _load(source + w, inside) - centre[:, None]
-            if synthesis is not None:
-                waves = table_tile(synthesis, sides[2], WAVES, first, 0, VOXELS, PADDED, EXACT)
+            voxels, inside = at[0] * width + w, at[1] & (w < width)
+            shifted = _load(x + voxels, inside) - centre[:, None]
+            if strips is not None:
+                waves = _waves(strips, first, PADDED, False, EXACT)
             if weight is not None:
-                centred = pieces(shifted, EXACT)
-                u = multiply(pieces(entries, EXACT), centred)
+                centred = shifted
+                u = multiply(pieces(entries, EXACT), pieces(centred, EXACT))
                 if far is not None:
                     u = multiply(pieces(incoming, EXACT), waves, u)
                 u += offset
@@ -277,22 +262,22 @@ def step_rows_backward(
             if grad_rows is not None:
                 total = multiply(pieces(returning, EXACT), waves, total)
             if grad_y is not None:
-                total += _load(_strided(grad_y, grad_strides, at, sides, CHANNELS) + w, inside)
+                total += _load(grad_y + voxels, inside)
             if weight is not None:
                 grad_u = tl.where(inside, total * selu_slope(u), 0.0)
-                factors = pieces(grad_u, EXACT)
-                back = multiply(pieces(entries.T, EXACT), factors)
+                back = multiply(pieces(entries.T, EXACT), pieces(grad_u, EXACT))
                 total = total + back if SKIP else back
-                products += multiply(factors, transposed(centred))
+                factors = pieces(dealt(grad_u), EXACT)
+                products += multiply(factors, pieces(dealt(centred).T, EXACT))
                 totals += grad_u
                 if grad_far is not None:
-                    samples = table_tile(analysis, WAVES, sides[2], 0, first, PADDED, VOXELS, EXACT)
+                    samples = _waves(strips, first, PADDED, True, EXACT)
                     amplitudes += multiply(factors, samples)
             if passed is not None:
-                total += _load(_strided(passed, passed_strides, at, sides, CHANNELS) + w, inside)
-            tl.store(_packed(grad_x, sides[2], at, sides, CHANNELS) + w, total, mask=inside)
+                total += _load(passed + voxels, inside)
+            tl.store(grad_x + voxels, total, mask=inside)
         if grad_far is not None:
-            places, kept = _amplitudes(grad_far, at, sides, CHANNELS, WAVES, PADDED)
+            places, kept = _amplitudes(grad_far, at, WAVES, PADDED)
             tl.store(places, amplitudes, mask=kept)
     if sums is not None:
         _store_sums(sums, products, totals, shares, CHANNELS)

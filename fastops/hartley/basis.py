@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -30,30 +30,48 @@ def _real_basis(size: int, modes: int) -> Tensor:
     return torch.cat([cosines, sines[1:]]).float()
 
 
-class Tables(NamedTuple):
-    """A basis for the Triton kernels, with its copies for tensor cores.
+class Tables:
+    """A basis for the Triton kernels. Its copies for tensor cores are made when first used.
 
-    Those are (2, outputs, terms), both padded to 16 with zeros: eleven bits, then the rest.
+    Those are in two pieces, eleven bits and the rest, with both sides padded by zeros.
     """
 
-    basis: Tensor
-    analysis: Tensor
-    synthesis: Tensor
-    size: int
-    waves: int
+    def __init__(self, basis: Tensor, device: torch.device) -> None:
+        self.waves, self.size = basis.shape
+        self.basis = basis.to(device)
+
+    @cached_property
+    def analysis(self) -> Tensor:
+        """(2, waves, size), padded to multiples of 16."""
+        return self._pieces(self.waves + -self.waves % 16).to(self.basis.device)
+
+    @cached_property
+    def synthesis(self) -> Tensor:
+        """The transpose of each piece."""
+        return self._pieces(self.waves + -self.waves % 16).mT.contiguous().to(self.basis.device)
+
+    @cached_property
+    def strips(self) -> Tensor:
+        """For each 16 samples, synthesis's pieces and then analysis's, which `tiles.dealt` orders.
+
+        The waves are padded to a power of two.
+        """
+        waves = max(16, 1 << self.waves.bit_length())
+        strips = self._pieces(waves).view(2, waves, -1, 16).permute(2, 0, 1, 3)
+        dealt = strips.unflatten(3, (2, 4, 2)).mT
+        return torch.cat([strips.mT.flatten(2), dealt.flatten(2)], 1).to(self.basis.device)
+
+    def _pieces(self, waves: int) -> Tensor:
+        """Made on the host, so that no stream or graph can read a copy before it is written."""
+        padded = F.pad(self.basis.cpu(), (0, -self.size % 16, 0, waves - self.waves))
+        high = (padded.view(torch.int32) + 0x1000 & -0x2000).view(torch.float32)
+        return torch.stack([high, padded - high])
 
 
 @lru_cache(maxsize=256)
 def _for_axis(size: int, modes: int, device: torch.device, backend: str) -> Tensor | Tables:
     basis = _real_basis(size, modes)
-    if backend != "triton":
-        return basis
-    padded = F.pad(basis, (0, -size % 16, 0, -len(basis) % 16))
-    high = (padded.view(torch.int32) + 0x1000 & -0x2000).view(torch.float32)
-    pieces = torch.stack([high, padded - high])
-    tables = basis, pieces, pieces.mT.contiguous()
-    basis, analysis, synthesis = (each.to(device) for each in tables)
-    return Tables(basis, analysis, synthesis, size, len(basis))
+    return Tables(basis, device) if backend == "triton" else basis
 
 
 @lru_cache(maxsize=64)

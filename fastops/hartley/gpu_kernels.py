@@ -34,9 +34,9 @@ def _offsets(lines: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
     """Of lines that are numbered along several axes, the first fastest."""
     offsets = 0
     for axis in tl.static_range(len(sizes) - 1):
-        offsets += lines % sizes[axis] * strides[axis]
+        offsets += (lines % sizes[axis]).to(tl.int64) * strides[axis]
         lines //= sizes[axis]
-    return offsets + lines * strides[len(sizes) - 1]
+    return offsets + lines.to(tl.int64) * strides[len(sizes) - 1]
 
 
 @triton.jit
@@ -52,7 +52,7 @@ def _oriented(
     return places, mask
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["count"])
 def transform_lines(
     source: tl.tensor,
     target: tl.tensor,
@@ -72,8 +72,9 @@ def transform_lines(
 ) -> None:
     """Each of `count` lines times a table. `terms` and `outputs` are a line's (length, stride)."""
     program, across = tl.program_id(0), tl.cdiv(outputs[0], OUTPUTS)
-    first_line, output = (program // across).to(tl.int64) * LINES, program % across * OUTPUTS
-    lines = span(first_line, LINES)
+    # Lines are divided below, so they take 64 bits only if their count does.
+    first_line, output = (program // across).to(count.dtype) * LINES, program % across * OUTPUTS
+    lines = first_line + tl.arange(0, LINES)
     kept = tl.arange(0, LINES) < tl.minimum(count - first_line, LINES).to(tl.int32)
 
     source += _offsets(lines, sizes, source_strides)
