@@ -233,7 +233,7 @@ def step_rows_backward(
         shift = _vector(mean, sample, CHANNELS, SIDE)
         shift = shift - centre if SKIP else shift
         push = _vector(grad_mean, sample, CHANNELS, SIDE) - tl.sum(both * shift[None, :], 1)
-        share_of_one = 1 / (lines.to(tl.float64) * width)
+        share_of_one = 1 / (tl.cast(lines, tl.float64) * width)
         pull, push = (both * share_of_one).to(tl.float32), (push * share_of_one).to(tl.float32)
     products, totals = tl.zeros((SIDE, SIDE), tl.float32), tl.zeros((SIDE, VOXELS), tl.float32)
     for turn in tl.range(turns, disable_licm=SIDE > 32):

@@ -57,7 +57,7 @@ def transform_lines(
     source: tl.tensor,
     target: tl.tensor,
     table: tl.tensor,
-    count: int,
+    count: tl.tensor,
     sizes: tl.tuple,
     source_strides: tl.tuple,
     target_strides: tl.tuple,
