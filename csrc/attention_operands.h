@@ -39,7 +39,8 @@ struct AttentionOperands {
     return {Tokens::of(k, head), Tokens::of(v, head), keys, features, values};
   }
   int useful(int threads) const {
-    return useful_threads(threads, heads * queries * keys * (features + values) / 64);
+    const Index rows = std::max<Index>(queries, 8);  // reading the keys takes as long as so many
+    return useful_threads(threads, heads * rows * keys * (features + values) / 64);
   }
 };
 

@@ -13,9 +13,9 @@ void attention(int threads, float scale, Array q, Array k, Array v, Array out);
 void attention_backward(int threads, float scale, Array q, Array k, Array v, Array grad_out,
                         Array grad_q, Array grad_k, Array grad_v);
 
-// The same where `weights`, (batch, heads, queries, keys), are small enough to keep.
-void short_attention(int threads, float scale, Array q, Array k, Array v, Array out, Maybe weights);
-void short_attention_backward(int threads, float scale, Array q, Array k, Array v, Array weights,
+// The same by plain products. `weights`, (batch, heads, queries, keys), may be kept in between.
+void plain_attention(int threads, float scale, Array q, Array k, Array v, Array out, Maybe weights);
+void plain_attention_backward(int threads, float scale, Array q, Array k, Array v, Maybe weights,
                               Array grad_out, Array grad_q, Array grad_k, Array grad_v);
 
 // `log_totals`, (batch, heads, queries), is the base-2 logarithm of each softmax's denominator.

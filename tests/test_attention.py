@@ -26,7 +26,7 @@ def draw_qkv(backend, batch, heads, queries, keys, features, values, dtype=torch
     "sizes",
     [
         (1, 1, 1, 1, 1, 1),
-        (2, 3, 7, 11, 5, 13),
+        (2, 3, 17, 11, 5, 13),
         (1, 1, 101, 53, 96, 96),
         (1, 1, 3, 150, 40, 17),
         (1, 2, 131, 2, 8, 64),
@@ -111,9 +111,10 @@ def test_drawn_sizes_on_any_thread_count(kernels, threads, sizes):
     assert_matches(selu_attention, oracles.attention, draw_qkv(kernels, *sizes))
 
 
+@pytest.mark.parametrize("queries", [3, 9])
 @pytest.mark.parametrize("which", range(3))
-def test_nan_goes_where_the_definition_sends_it(backend, which):
-    qkv = draw_qkv(backend, 1, 2, 5, 6, 4, 3)
+def test_nan_goes_where_the_definition_sends_it(backend, which, queries):
+    qkv = draw_qkv(backend, 1, 2, queries, 17, 4, 3)
     qkv[which][0, 1, 2, 1] = torch.nan
     expected = oracles.attention(*qkv).isnan()
     assert expected.any()
@@ -128,20 +129,38 @@ def test_empty_axis(backend, axis):
     )
 
 
+def sizes_within(*ranges):
+    return st.tuples(*(st.integers(*each) for each in [(1, 2), (1, 5), *ranges]))
+
+
 @on_each_cpu
-@given(
-    st.tuples(*(st.integers(1, most) for most in (2, 5, 300, 256)), *[st.integers(64, 300)] * 2),
-    st.sampled_from(LAYOUTS),
-    st.sampled_from(GRADIENT_LAYOUTS),
+@pytest.mark.parametrize(
+    "kind",
+    [
+        sizes_within((1, 300), (1, 256), (64, 300), (64, 300)),
+        sizes_within((1, 8), (1, 1200), (1, 100), (1, 100)),
+        sizes_within((9, 64), (450, 700), (64, 100), (64, 100)),
+        sizes_within((230, 700), (600, 700), (120, 150), (136, 145)),
+    ],
+    ids=["few-keys", "few-queries", "some-queries", "wide"],
 )
-@settings(max_examples=8)
-def test_few_keys_with_many_features(backend, threads, sizes, layout, gradient_layout):
+@given(data=st.data())
+@settings(max_examples=6)
+def test_plain_products(backend, threads, kind, data):
     """Positive scores stay clear of the jump in SELU's slope, and so do negative ones."""
-    q, k, v = draw_qkv(backend, *sizes)
+    q, k, v = draw_qkv(backend, *data.draw(kind))
+    layout, gradient_layout = (data.draw(st.sampled_from(x)) for x in (LAYOUTS, GRADIENT_LAYOUTS))
     qkv = [layout(each) for each in (q.abs() * q[..., :1].sign(), k.abs() / 8, v)]
     make_gradient = gradient_like(gradient_layout)
     assert_matches(selu_attention, oracles.attention, qkv, make_gradient=make_gradient)
     assert torch.equal(torch.no_grad()(selu_attention)(*qkv), selu_attention(*qkv))
+
+
+@on_each_cpu
+@pytest.mark.parametrize(("queries", "keys"), [(3, 2001), (7, 2001), (2001, 9), (601, 590)])
+def test_threads_that_share_a_head_add_their_sums(backend, threads, queries, keys):
+    q, k, v = draw_qkv(backend, 1, 1, queries, keys, 131, 125)
+    assert_matches(selu_attention, oracles.attention, [q.abs() * q[..., :1].sign(), k.abs() / 8, v])
 
 
 def numbers_saved(qkv):

@@ -41,7 +41,7 @@ def selu_attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) 
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, scale: float, backend: str) -> Tensor:
-    if backend == "cpu" and torch.is_grad_enabled() and cpu.is_short(k, v):
+    if backend == "cpu" and torch.is_grad_enabled() and cpu.keeps_weights(q, k, v):
         return _attention_and_weights(q, k, v, scale)[0]
     return _attention(q, k, v, scale, backend)
 
@@ -118,7 +118,7 @@ def _selu_attention_and_weights(
     out, weights = _empty_pair(q, k, v, scale)
     if not (q.numel() and v.numel()):
         return out.zero_(), weights.zero_()
-    cpu.short_attention(q, k, v, scale, out, weights)
+    cpu.plain_attention(q, k, v, scale, out, weights)
     return out, weights
 
 
@@ -167,7 +167,7 @@ def _selu_attention_backward(
     elif weights is None:
         launchers("attention", backend).attention_backward(q, k, v, grad, scale, grads)
     else:
-        cpu.short_attention_backward((q, k, v), weights, grad, scale, grads)
+        cpu.plain_attention_backward((q, k, v), weights, grad, scale, grads)
     return grads
 
 
