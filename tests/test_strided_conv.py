@@ -43,9 +43,18 @@ def check(backend, batch, channels, shape, widths, layout=torch.clone, dtype=Non
 
 
 @pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
-@pytest.mark.parametrize("shape", [(3, 4, 5), (11, 12, 13)], ids=["in torch", "in C++"])
-def test_many_weights(kernels, shape):
-    check(kernels, 1, 130, shape, [128, 3])
+@pytest.mark.parametrize(
+    ("batch", "channels", "shape", "widths"),
+    [
+        (3, 130, (3, 4, 5), [128, 3]),
+        (0, 130, (3, 4, 5), [128]),
+        (1, 40, (13, 14, 15), [430]),
+        (1, 130, (11, 12, 13), [128, 3]),
+    ],
+    ids=["few voxels", "empty", "more voxels", "in C++"],
+)
+def test_many_weights(kernels, batch, channels, shape, widths):
+    check(kernels, batch, channels, shape, widths, channels_last)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 `weight` is (maps' channels, image's channels, 2, 2, 2), as in both Conv3d and ConvTranspose3d.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,32 +14,32 @@ from ..checks import check_floating, check_lengths, check_operands
 from ..precision import cast, without_autocast, working_dtype
 from ..recycling import new_map
 from ..registration import define, may_overwrite, register
-from ..shapes import contiguous, known_below
-from . import reference
+from ..shapes import contiguous
+from . import heavy, reference
 
 LARGEST_PLANE = 2**31  # a GPU kernel counts the voxels of a halved plane in 32 bits
-MANY_WEIGHTS = 2**17
 
 
 def halved(shape: Sequence[int]) -> list[int]:
     return [(size + 1) // 2 for size in shape]
 
 
-def _choose(x: Tensor, weight: Tensor, image: Sequence[int]) -> str:
-    """The C++ reads all weights for each band of voxels, which a small image does not repay."""
-    backend, weights = choose(x), weight.numel()
-    is_heavy = backend == "cpu" and weights > MANY_WEIGHTS
-    return "reference" if is_heavy and known_below(math.prod(image), weights) else backend
+def _in_torch(backend: str, weight: Tensor, image: Sequence[int]) -> Any:
+    """The module whose functions stand in for the kernels, if any does."""
+    if backend == "reference":
+        return reference
+    return heavy if backend == "cpu" and heavy.is_faster(weight, image) else None
 
 
 def downsample(image: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Tensor:
     check_lengths("an image's sides", image.shape[2:])
     weight = cast(weight, working_dtype(image))
     bias = cast(bias, weight.dtype)
-    if (backend := _choose(image, weight, [*image.shape])) != "reference":
+    backend = choose(image)
+    if (forms := _in_torch(backend, weight, [*image.shape])) is None:
         return _down(image, weight, bias, dtype, backend)
     with without_autocast(image):
-        return reference.downsample(image.to(weight.dtype), weight, bias).to(dtype)
+        return forms.downsample(image.to(weight.dtype), weight, bias).to(dtype)
 
 
 def upsample(
@@ -55,12 +54,10 @@ def upsample(
     check_lengths("an image's sides", shape)
     weight = cast(weight, working_dtype(maps[0]))
     bias = None if bias is None else cast(bias, weight.dtype)
-    size = [maps[0].shape[0], weight.shape[1], *shape]
-    if (backend := _choose(maps[0], weight, size)) == "reference":
+    backend, size = choose(maps[0]), [maps[0].shape[0], weight.shape[1], *shape]
+    if (forms := _in_torch(backend, weight, size)) is not None:
         with without_autocast(weight):
-            image = reference.upsample(
-                [each.to(weight.dtype) for each in maps], weight, bias, shape
-            )
+            image = forms.upsample([each.to(weight.dtype) for each in maps], weight, bias, shape)
         return (image.contiguous() if total is None else total + image).to(dtype)
     if total is None or total.dtype != dtype or not may_overwrite():
         return _up(weight, bias, total, shape, dtype, backend, maps)

@@ -7,10 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def downsample(image: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def with_even_sides(image: Tensor) -> Tensor:
     """Odd sides are padded with zeros at the end."""
     d, h, w = image.shape[2:]
-    return F.conv3d(F.pad(image, (0, w % 2, 0, h % 2, 0, d % 2)), weight, bias, stride=2)
+    return F.pad(image, (0, w % 2, 0, h % 2, 0, d % 2))
+
+
+def downsample(image: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.conv3d(with_even_sides(image), weight, bias, stride=2)
 
 
 def upsample(
