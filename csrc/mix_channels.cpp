@@ -60,9 +60,9 @@ void sum_products(int threads, const Chunks& a, const Chunks& b, float* to) {
   sums.write_matrices(b.channels, to);
 }
 
-// Whole vectors of columns, in enough shares to give `threads` one each.
+// Whole vectors of columns, in as many shares as give each of `threads` the same number.
 Index share_of_columns(Index columns, Index threads) {
-  return padded(even_share(columns, std::min(CHUNK, ceil_div(columns, threads))));
+  return padded(ceil_div(columns, ceil_div(columns, threads * BAND_ROWS) * threads));
 }
 
 void apply_wide(int threads, Scalars matrix, const Chunks& from, const Chunks& to) {
