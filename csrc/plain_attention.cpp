@@ -7,15 +7,14 @@
 namespace fastops {
 namespace {
 
-constexpr Index BAND = 240;  // queries or keys: off the cache's own period
-constexpr Index LEAST_SHARE = 16;
+constexpr Index LEAST_SHARE = 16;  // queries or keys
 
 Rows rows_of(Tokens tokens) { return {tokens.data, tokens.token}; }
 
 // visit(a band of `whole`, whether one came before it)
 template <class Visit>
 void each_band(Block whole, Visit visit) {
-  const Index step = even_share(whole.count, BAND);
+  const Index step = even_share(whole.count, BAND_ROWS);
   for (Index i = 0; i < whole.count; i += step)
     visit(Block{whole.first + i, std::min(step, whole.count - i)}, i > 0);
 }
@@ -30,7 +29,7 @@ struct Shares : Teams {
         each(std::clamp<Index>(std::max(queries, keys) / LEAST_SHARE, 1, size)),
         by_keys(keys > queries) {}
 
-  Index tile() const { return std::min(queries, BAND) * std::min(keys, BAND); }
+  Index tile() const { return std::min(queries, BAND_ROWS) * std::min(keys, BAND_ROWS); }
 
   // visit(the share's number, its queries, its keys)
   template <class Visit>
