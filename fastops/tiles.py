@@ -11,6 +11,8 @@ from .checks import LONGEST_AXIS
 SELU_SCALE = tl.constexpr(1.0507009873554805)
 SELU_FLOOR = tl.constexpr(1.7580993408473766)  # scale * alpha
 LOG2_E = tl.constexpr(1.4426950408889634)
+# Where it can prove no axis contiguous, Triton 3.9 puts threads along the last and 3.6 the first.
+FIRST_AXIS_LEADS = tl.constexpr(triton.__version__.startswith("3.6"))
 
 
 def tileable(x: Tensor) -> Tensor:
@@ -65,6 +67,28 @@ def load_tile(
 def store_tile(matrix: tl.tuple, row: int, column: int, tile: tl.tensor) -> None:
     places, inside = tile_at(matrix, row, column, tile.shape[0], tile.shape[1])
     tl.store(places, tile, mask=inside)
+
+
+@triton.jit
+def for_access(x: tl.tensor) -> tl.tensor:
+    """Its own inverse. Threads that load or store this take neighbours along x's second axis."""
+    if not FIRST_AXIS_LEADS:
+        turned = x
+    elif len(x.shape) == 2:
+        turned = x.T
+    else:
+        turned = x.permute(1, 0, 2)
+    return turned
+
+
+@triton.jit
+def gather(places: tl.tensor, inside: tl.tensor) -> tl.tensor:
+    return for_access(tl.load(for_access(places), mask=for_access(inside), other=0))
+
+
+@triton.jit
+def scatter(places: tl.tensor, tile: tl.tensor, inside: tl.tensor) -> None:
+    tl.store(for_access(places), for_access(tile), mask=for_access(inside))
 
 
 @triton.jit

@@ -11,7 +11,17 @@ stray access.
 import triton
 import triton.language as tl
 
-from ..tiles import load_tile, matrix_at, multiply, pieces, product, span, store_tile
+from ..tiles import (
+    for_access,
+    gather,
+    load_tile,
+    matrix_at,
+    multiply,
+    pieces,
+    product,
+    span,
+    store_tile,
+)
 
 
 @triton.jit
@@ -24,11 +34,11 @@ def _tap(
     tables: tl.tuple, samples: tl.tensor, targets: tl.tensor, inside: tl.tensor, tap: int
 ) -> tuple[tl.tensor, tl.tensor]:
     """A tap's source vertices and weights. The weight is 0 where the tap must not be read."""
-    table = tl.load(tables[2] + tl.broadcast_to(samples, inside.shape), mask=inside, other=0)
+    table = gather(tables[2] + tl.broadcast_to(samples, inside.shape), inside)
     inside &= _in_range(table, tables[3]) & _in_range(targets, tables[4])
     places = table.to(tl.int64) * tables[4] * 3 + (targets * 3 + tap)
-    vertices = tl.load(tables[0] + places, mask=inside, other=0).to(tl.int32)
-    return vertices, tl.load(tables[1] + places, mask=inside, other=0.0)
+    vertices = gather(tables[0] + places, inside).to(tl.int32)
+    return vertices, gather(tables[1] + places, inside)
 
 
 @triton.jit
@@ -72,12 +82,12 @@ def _locate(
     samples = (rows // sizes[2]).to(tl.int64)[:, None]
     inside = (samples < sizes[0]) & (features < SHAPE[1])[None, :]
     entries = (rows % sizes[2] * (SHAPE[1] // SHAPE[0]))[:, None] + (features // SHAPE[0])[None, :]
-    vertices = tl.load(patches + entries, mask=inside, other=0).to(tl.int32)
+    vertices = gather(patches + entries, inside).to(tl.int32)
     return samples, vertices, inside & _in_range(vertices, sizes[1])
 
 
 @triton.jit
-def _gather(
+def _patch_tile(
     packed: tl.tensor,
     patches: tl.tensor,
     sizes: tl.tuple,
@@ -90,7 +100,7 @@ def _gather(
     samples, vertices, inside = _locate(patches, sizes, rows, features, SHAPE)
     runs = ((samples * sizes[1] + vertices) * SHAPE[0] + features % SHAPE[0]) // SHAPE[2]
     places = packed + runs[:, :, None] * SHAPE[2] + tl.arange(0, SHAPE[2])
-    return tl.load(places, mask=inside[:, :, None], other=0.0).reshape(rows.shape[0], FEATURES)
+    return gather(places, inside[:, :, None]).reshape(rows.shape[0], FEATURES)
 
 
 @triton.jit
@@ -117,7 +127,7 @@ def embed_patches(
     if NARROW:
         narrow = tl.zeros((ROWS, NARROW), tl.float32)
     for f in range(0, SHAPE[1], FEATURES):
-        tile = _gather(packed, patches, sizes, row + tl.arange(0, ROWS), f, FEATURES, SHAPE)
+        tile = _patch_tile(packed, patches, sizes, row + tl.arange(0, ROWS), f, FEATURES, SHAPE)
         left = pieces(tile, EXACT)
         wide += multiply(left, pieces(load_tile(matrix, dim, f, WIDE, FEATURES).T, EXACT))
         if NARROW:
@@ -161,7 +171,7 @@ def embed_weight_gradient(
         narrow = tl.zeros((FEATURES, NARROW), tl.float32)
     start = part * rows_per_part
     for row in range(start, tl.minimum(start + rows_per_part, grad[1]), ROWS):
-        tile = _gather(packed, patches, sizes, row + tl.arange(0, ROWS), f, FEATURES, SHAPE)
+        tile = _patch_tile(packed, patches, sizes, row + tl.arange(0, ROWS), f, FEATURES, SHAPE)
         left = pieces(tile.T, EXACT)
         wide += multiply(left, pieces(load_tile(grad, row, dim, ROWS, WIDE), EXACT))
         if NARROW:
@@ -170,6 +180,11 @@ def embed_weight_gradient(
     store_tile(matrix, f, dim, wide)
     if NARROW:
         store_tile(matrix, f, dim + WIDE, narrow)
+
+
+@triton.jit
+def _add(places: tl.tensor, tile: tl.tensor, inside: tl.tensor) -> None:
+    tl.atomic_add(for_access(places), for_access(tile), mask=for_access(inside), sem="relaxed")
 
 
 @triton.jit
@@ -204,10 +219,10 @@ def embed_surface_gradient(
     samples, targets, inside = _locate(patches, sizes, row + tl.arange(0, ROWS), features, SHAPE)
     channels = surface + (samples * SHAPE[0] + features % SHAPE[0]) * sources
     if taps is None:
-        tl.atomic_add(channels + targets, total, mask=inside, sem="relaxed")
+        _add(channels + targets, total, inside)
     else:
         tables = taps, tap_weights, choice, stack, sizes[1]
         for tap in tl.static_range(3):
             vertices, weights = _tap(tables, samples, targets, inside, tap)
             used = (weights != 0) & _in_range(vertices, sources)
-            tl.atomic_add(channels + vertices, weights * total, mask=used, sem="relaxed")
+            _add(channels + vertices, weights * total, used)

@@ -7,7 +7,7 @@ are those along its height too, as (volumes, depth, 2 k1 + 1, 2 k2 + 1). Both ar
 import triton
 import triton.language as tl
 
-from ..tiles import load_tile, multiply, pieces, product, span
+from ..tiles import gather, load_tile, multiply, pieces, product, scatter, span
 
 
 @triton.jit
@@ -82,7 +82,7 @@ def transform_lines(
     for term in range(0, terms[0], TERMS):
         starts, left = source + tl.cast(term, tl.int64) * terms[1], (terms[0] - term, terms[1])
         places, inside = _oriented(starts, kept, tl.arange(0, TERMS), left, READ_ACROSS)
-        x = tl.load(places, mask=inside, other=0.0).to(tl.float32)
+        x = gather(places, inside).to(tl.float32)
         x = pieces(x.T if READ_ACROSS else x, EXACT and source.dtype.element_ty == tl.float32)
         waves = table_tile(table, outputs[0], terms[0], output, term, OUTPUTS, TERMS, EXACT)
         total += multiply(x, waves)
@@ -90,7 +90,7 @@ def transform_lines(
     target += _offsets(lines, sizes, target_strides) + output.to(tl.int64) * outputs[1]
     rest = outputs[0] - output, outputs[1]
     written, fits = _oriented(target, kept, tl.arange(0, OUTPUTS), rest, WRITE_ACROSS)
-    tl.store(written, total.T if WRITE_ACROSS else total, mask=fits)
+    scatter(written, total.T if WRITE_ACROSS else total, fits)
 
 
 @triton.jit
@@ -150,17 +150,17 @@ def analyse_depth(
         d = span(first, DEPTHS)
         sheet = sheets + (volume * depth + d[:, None]) * sheet_size
         inside = (d < depth)[:, None] & (column < count)[None, :]
-        even = tl.load(sheet + cos_b * row + cos_c, mask=inside, other=0.0)
-        even -= sign_b * sign_c * tl.load(sheet + sin_b * row + sin_c, mask=inside, other=0.0)
-        odd = sign_b * tl.load(sheet + sin_b * row + cos_c, mask=inside, other=0.0)
-        odd += sign_c * tl.load(sheet + cos_b * row + sin_c, mask=inside, other=0.0)
+        even = gather(sheet + cos_b * row + cos_c, inside)
+        even -= sign_b * sign_c * gather(sheet + sin_b * row + sin_c, inside)
+        odd = sign_b * gather(sheet + sin_b * row + cos_c, inside)
+        odd += sign_c * gather(sheet + cos_b * row + sin_c, inside)
         cosines, sines = _depth_waves(basis, a, d, modes[0], depth)
         total += product(cosines, even + odd, EXACT) + product(sines, even - odd, EXACT)
 
     spectrum += volume // channels * strides[0] + volume % channels * strides[1]
     spectrum += _place(a, group[0], strides[2:4])[:, None]
     spectrum += (_place(b, group[1], strides[4:6]) + _place(c, group[2], strides[6:]))[None, :]
-    tl.store(spectrum, scale * total, mask=(a < 2 * modes[0])[:, None] & (column < count)[None, :])
+    scatter(spectrum, scale * total, (a < 2 * modes[0])[:, None] & (column < count)[None, :])
 
 
 @triton.jit
@@ -215,7 +215,7 @@ def synthesise_depth(
             c, weight_c = _stored(wave_c, modes[2], corner % 2)
             weight = (weight_b * weight_c)[None, :]
             places = rows + _place(b, group[1], strides[4:6]) + _place(c, group[2], strides[6:])
-            values += weight * tl.load(places, mask=inside & (weight != 0), other=0.0)
+            values += weight * gather(places, inside & (weight != 0))
         values = tl.where(sine_b & sine_c, -values, values)
         cosines, sines = _depth_waves(basis, a, d, modes[0], depth)
         total += product(cosines.T, values, EXACT)
