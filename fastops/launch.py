@@ -1,10 +1,15 @@
 """Starts Triton kernels. Many are so short that Triton's lookup of them would count."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import torch
+import triton
 from torch import Tensor
+
+IS_TRITON_3_6 = triton.__version__.startswith("3.6.")
 
 
 class Team(NamedTuple):
@@ -43,7 +48,19 @@ def launch(kernel: Any, programs: int, team: Team, arrays: tuple[Any, ...], *num
 
 
 def _through_triton(kernel: Any, programs: int, team: Team, *arguments: Any) -> Any:
-    return kernel[(programs,)](*arguments, **team.options())
+    with sound_assembler():
+        return kernel[(programs,)](*arguments, **team.options())
+
+
+@contextmanager
+def sound_assembler() -> Iterator[None]:
+    """Triton 3.6's ptxas 12.8 miscompiles some of Hopper's products. It also ships a sound 12.9."""
+    if not IS_TRITON_3_6:
+        yield
+        return
+    with triton.knobs.nvidia.scope():
+        triton.knobs.nvidia.ptxas = triton.knobs.nvidia.ptxas_blackwell.path
+        yield
 
 
 @lru_cache(maxsize=2048)

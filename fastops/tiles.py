@@ -7,12 +7,13 @@ import triton.language as tl
 from torch import Tensor
 
 from .checks import LONGEST_AXIS
+from .launch import IS_TRITON_3_6
 
 SELU_SCALE = tl.constexpr(1.0507009873554805)
 SELU_FLOOR = tl.constexpr(1.7580993408473766)  # scale * alpha
 LOG2_E = tl.constexpr(1.4426950408889634)
 # Where it can prove no axis contiguous, Triton 3.9 puts threads along the last and 3.6 the first.
-FIRST_AXIS_LEADS = tl.constexpr(triton.__version__.startswith("3.6"))
+FIRST_AXIS_LEADS = tl.constexpr(IS_TRITON_3_6)
 
 
 def tileable(x: Tensor) -> Tensor:

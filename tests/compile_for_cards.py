@@ -101,7 +101,8 @@ def main(capability, case):
     compiled = {}
 
     def compile_only(kernel, programs, team, *arguments):
-        binary = kernel.warmup(*arguments, grid=(programs,), **team.options())
+        with launch.sound_assembler():
+            binary = kernel.warmup(*arguments, grid=(programs,), **team.options())
         compiled[binary.hash] = binary
 
     launch._through_triton = compile_only
