@@ -16,6 +16,7 @@ Function = Callable[..., Tensor]
 
 LONG_TURN = 2.0  # seconds: such a case is timed once
 MOST_WARM_UPS = 5
+FAR_BEHIND = 4  # times the fastest stock form's first run
 
 
 @dataclass
@@ -90,13 +91,19 @@ def measure(benchmark: Any, case: Case, backward: bool, compiled: bool) -> None:
         ours()
 
     # One run of each checks its values and reads its memory.
-    start, peaks = time.perf_counter(), {}
+    peaks, first = {}, {}
     for name, run in {"fastops": ours, **peers}.items():
+        start = time.perf_counter()
         result, peaks[name] = machine.with_peak_bytes(run, device)
         error = (result.float() - output.float()).norm() / output.float().norm()
         assert error < case.tolerance, f"fastops and the {name} form differ by {error:.0e}"
+        first[name] = time.perf_counter() - start
     del result
-    turn = time.perf_counter() - start
+    # A form that is far behind is not timed again, or it would leave the others a single turn.
+    limit = max(LONG_TURN / 2, FAR_BEHIND * min([first[name] for name in peers], default=0))
+    behind = {name: first[name] for name in peers if first[name] > limit}
+    peers = {name: run for name, run in peers.items() if name not in behind}
+    turn = sum(first[name] for name in ("fastops", *peers))
     if turn < LONG_TURN:
         turn = _warm_up([ours, *peers.values()], device)
 
@@ -121,7 +128,7 @@ def measure(benchmark: Any, case: Case, backward: bool, compiled: bool) -> None:
         parameters=sum(each.numel() for each in case.parameters),
         machine=machine.describe(device),
         seconds=benchmark.stats["median"] if benchmark.stats else turn,
-        stock_seconds=medians,
+        stock_seconds=medians | behind,
         best_stock=best,
         floor_seconds=machine.limits(device).floor(case.flops, traffic),
         peak_bytes=peaks["fastops"],

@@ -19,7 +19,7 @@ Strides = tuple[int, ...]
 
 # By (axis, whether it shrinks): a tile's lines, terms and most outputs.
 LINE_TILES = {
-    (4, True): (64, 16, 64, Team(4, 3)),
+    (4, True): (128, 16, 64, Team(4, 3)),
     (4, False): (64, 16, 128, Team(4, 2)),
     (3, True): (64, 32, 64, Team(4, 3)),
     (3, False): (64, 16, 128, Team(4, 2)),
