@@ -31,24 +31,18 @@ def _real_basis(size: int, modes: int) -> Tensor:
 
 
 class Tables:
-    """A basis for the Triton kernels. Its copies for tensor cores are made when first used.
+    """A basis for the Triton kernels, with its copies for tensor cores.
 
-    Those are in two pieces, eleven bits and the rest, with both sides padded by zeros.
+    `analysis` and `synthesis` are (2, outputs, terms), both padded to 16 with zeros: eleven bits,
+    then the rest.
     """
 
     def __init__(self, basis: Tensor, device: torch.device) -> None:
         self.waves, self.size = basis.shape
-        self.basis = basis.to(device)
-
-    @cached_property
-    def analysis(self) -> Tensor:
-        """(2, waves, size), padded to multiples of 16."""
-        return self._pieces(self.waves + -self.waves % 16).to(self.basis.device)
-
-    @cached_property
-    def synthesis(self) -> Tensor:
-        """The transpose of each piece."""
-        return self._pieces(self.waves + -self.waves % 16).mT.contiguous().to(self.basis.device)
+        self._on_host = basis
+        pieces = self._pieces(self.waves + -self.waves % 16)
+        tables = basis, pieces, pieces.mT.contiguous()
+        self.basis, self.analysis, self.synthesis = (each.to(device) for each in tables)
 
     @cached_property
     def strips(self) -> Tensor:
@@ -63,7 +57,7 @@ class Tables:
 
     def _pieces(self, waves: int) -> Tensor:
         """Made on the host, so that no stream or graph can read a copy before it is written."""
-        padded = F.pad(self.basis.cpu(), (0, -self.size % 16, 0, waves - self.waves))
+        padded = F.pad(self._on_host, (0, -self.size % 16, 0, waves - self.waves))
         high = (padded.view(torch.int32) + 0x1000 & -0x2000).view(torch.float32)
         return torch.stack([high, padded - high])
 
