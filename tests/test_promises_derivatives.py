@@ -52,7 +52,9 @@ def test_vmap_over_an_ensemble(name):
     assert_all_close(got, [first(x), second(x)])
 
 
-@pytest.mark.parametrize(("name", "kernel"), [("transforms", "dht"), ("attention", "attention")])
+@pytest.mark.parametrize(
+    ("name", "kernel"), [("transforms", "dht"), ("attention", "plain_attention")]
+)
 def test_vmap_launches_one_kernel_for_all_samples(name, kernel, monkeypatch):
     module, x, *_ = build(name)
     launched, run = [], fastops.native.run

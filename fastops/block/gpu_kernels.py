@@ -223,6 +223,8 @@ def step_rows_backward(
     """The formulas are those of csrc/block_backward.cpp."""
     sample, share = (tl.program_id(0) // shares).to(tl.int64), tl.program_id(0) % shares
     width = runs * RUN
+    # With half types, the kept factors would spill.
+    REMAKES: tl.constexpr = SIDE > 32 or x.dtype.element_ty != tl.float32
     centre = _vector(centre, sample, CHANNELS, SIDE)
     if weight is not None:
         entries = _matrix(weight, sample, CHANNELS, SIDE)
@@ -236,14 +238,14 @@ def step_rows_backward(
         share_of_one = 1 / (tl.cast(lines, tl.float64) * width)
         pull, push = (both * share_of_one).to(tl.float32), (push * share_of_one).to(tl.float32)
     products, totals = tl.zeros((SIDE, SIDE), tl.float32), tl.zeros((SIDE, VOXELS), tl.float32)
-    for turn in tl.range(turns, disable_licm=SIDE > 32):
+    for turn in tl.range(turns, disable_licm=REMAKES):
         at = _locate(sample, turn * shares + share, lines, CHANNELS, SIDE)
         if far is not None:
             incoming = _load(*_amplitudes(far, at, WAVES, PADDED))
         if grad_rows is not None:
             returning = _load(*_amplitudes(grad_rows, at, WAVES, PADDED))
         amplitudes = tl.zeros((SIDE, PADDED), tl.float32)
-        for first in tl.range(0, width, VOXELS, disable_licm=SIDE > 32):
+        for first in tl.range(0, width, VOXELS, disable_licm=REMAKES):
             w = first + tl.arange(0, VOXELS)[None, :]
             voxels, inside = at[0] * width + w, at[1] & (w < width)
             shifted = _load(x + voxels, inside) - centre[:, None]
