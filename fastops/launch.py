@@ -9,6 +9,8 @@ import torch
 import triton
 from torch import Tensor
 
+from .shapes import tile_side
+
 IS_TRITON_3_6 = triton.__version__.startswith("3.6.")
 
 
@@ -95,11 +97,6 @@ def is_exact(dtype: torch.dtype = torch.float32) -> bool:
 def cdiv(count: int, size: int) -> int:
     """Triton's own takes microseconds."""
     return -(-count // size)
-
-
-def tile_side(count: int) -> int:
-    """The least that holds `count` and that tensor cores take."""
-    return max(16, 1 << (count - 1).bit_length())
 
 
 @cache

@@ -19,6 +19,11 @@ def known_below(size: int, limit: int) -> bool:
     return statically_known_true(size < limit)
 
 
+def tile_side(count: int) -> int:
+    """The least that holds `count` and that tensor cores take."""
+    return max(16, 1 << (count - 1).bit_length())
+
+
 def with_rank(x: Tensor, rank: int) -> Tensor:
     if x.ndim == rank:
         return x

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from ..attention.gpu import attention, attention_backward
-from ..launch import Team, cdiv, is_exact, launch, tile_side
+from ..launch import Team, cdiv, is_exact, launch
 from ..parts import add_parts
+from ..shapes import tile_side
 from .gpu_kernels import across_heads
 
 ROWS = 64

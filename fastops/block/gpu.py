@@ -11,9 +11,9 @@ from torch import Tensor
 from ..checks import check_gpu_width
 from ..hartley.basis import Tables
 from ..hartley.gpu import empty_rows, from_rows, to_rows
-from ..launch import Team, cdiv, is_exact, launch, multiprocessors, tile_side
+from ..launch import Team, cdiv, is_exact, launch, multiprocessors
 from ..parts import add_parts, tile_for
-from ..shapes import contiguous
+from ..shapes import contiguous, tile_side
 from ..summary import Affine
 from . import gpu_kernels as kernels
 

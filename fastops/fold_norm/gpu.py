@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..launch import Team, cdiv, launch, tile_side
+from ..launch import Team, cdiv, launch
 from ..parts import add_parts
-from ..shapes import contiguous
+from ..shapes import contiguous, tile_side
 from . import gpu_kernels as kernels
 
 ELEMENTS, MOST_PARTS = 512, 256  # in a tile of a spectrum; of all samples' frequencies

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..shapes import tile_side
+
 Sizes = tuple[int, ...]
 Scaled = tuple[Sequence[Any], float]
 
@@ -50,7 +52,7 @@ class Tables:
 
         The waves are padded to a power of two.
         """
-        waves = max(16, 1 << self.waves.bit_length())
+        waves = tile_side(self.waves)
         strips = self._pieces(waves).view(2, waves, -1, 16).permute(2, 0, 1, 3)
         dealt = strips.unflatten(3, (2, 4, 2)).mT
         return torch.cat([strips.mT.flatten(2), dealt.flatten(2)], 1).to(self.basis.device)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ..checks import LONGEST_AXIS
-from ..launch import Team, cdiv, is_exact, launch, tile_side
+from ..launch import Team, cdiv, is_exact, launch
+from ..shapes import tile_side
 from . import gpu_kernels as kernels
 from .basis import Tables
 from .layout import cell_strides, group_of

@@ -11,7 +11,7 @@ from ..tiles import gather, load_tile, multiply, pieces, product, scatter, span
 
 
 @triton.jit
-def table_tile(
+def _table_tile(
     table: tl.tensor,
     outputs: int,
     terms: int,
@@ -84,7 +84,7 @@ def transform_lines(
         places, inside = _oriented(starts, kept, tl.arange(0, TERMS), left, READ_ACROSS)
         x = gather(places, inside).to(tl.float32)
         x = pieces(x.T if READ_ACROSS else x, EXACT and source.dtype.element_ty == tl.float32)
-        waves = table_tile(table, outputs[0], terms[0], output, term, OUTPUTS, TERMS, EXACT)
+        waves = _table_tile(table, outputs[0], terms[0], output, term, OUTPUTS, TERMS, EXACT)
         total += multiply(x, waves)
 
     target += _offsets(lines, sizes, target_strides) + output.to(tl.int64) * outputs[1]

@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ..launch import Team, launch, tile_side
+from ..launch import Team, launch
+from ..shapes import tile_side
 from . import gpu_kernels as kernels
 
 
