@@ -149,4 +149,10 @@ INLINE void copy_run(const From* from, Index from_step, To* to, Index to_step, I
   else each_vector(count, [&](Index i) { store(to + i, load(from + i)); });
 }
 
+INLINE void add_run(const float* from, float* to, Index count) {
+  each_part(count, [=](Index i, auto lanes) INLINED {
+    store(to + i, load(to + i, lanes) + load(from + i, lanes), lanes);
+  });
+}
+
 }  // namespace fastops

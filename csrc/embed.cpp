@@ -9,17 +9,24 @@ namespace {
 
 constexpr Index MOST_ROWS = 80;    // patches gathered at once
 constexpr Index MOST_DEPTH = 208;  // of a product: a panel of weights then stays in the first cache
-constexpr Index MOST_UNPACKED = 1024;  // features: with more, each patch is on pages of its own
+constexpr Index STRIP = 2048;      // vertices that a thread adds up at once
 
-// Each sample's patches, in runs of about equal length.
+// A sample's patches in `shares`, and each share in runs of about equal length.
 struct Runs {
-  Index rows, per_sample, total;
+  Index rows, per_sample, per_share, shares;
 
-  Runs(const PatchTables& t, int threads) {
-    const Index wanted = std::max(ceil_div(t.count, MOST_ROWS), ceil_div(threads, t.batch));
-    rows = ceil_div(ceil_div(t.count, wanted), 8) * 8;
+  Runs(const PatchTables& t, Index wanted_shares) {
+    rows = ceil_div(even_share(ceil_div(t.count, wanted_shares), MOST_ROWS), 4) * 4;
     per_sample = ceil_div(t.count, rows);
-    total = t.batch * per_sample;
+    per_share = ceil_div(per_sample, wanted_shares);
+    shares = ceil_div(per_sample, per_share);
+  }
+
+  // visit(the run's number in its sample, its first patch, how many it has)
+  template <class Visit>
+  void each(const PatchTables& t, Index share, Visit visit) const {
+    for (Index i = share * per_share; i < std::min(per_sample, (share + 1) * per_share); ++i)
+      visit(i, i * rows, std::min(rows, t.count - i * rows));
   }
 };
 
@@ -27,10 +34,11 @@ struct Workspace {
   Scratch memory;
   Rows patches, tokens;
 
-  Workspace(const PatchTables& t, const Runs& runs, Index dim)
-      : memory(runs.rows * (PatchGather::row_size(t) + padded(dim))),
+  Workspace(const PatchTables& t, const Runs& runs, Index token_rows, Index dim)
+      : memory(runs.rows * PatchGather::row_size(t) + token_rows * padded(dim)),
         patches{memory, PatchGather::row_size(t)}, tokens{patches[runs.rows], padded(dim)} {
-    for (Index p = 0; p < runs.rows; ++p) std::fill(patches[p] + t.features, patches[p + 1], 0.f);
+    for (Index p = 0; p < runs.rows; ++p)
+      std::fill(patches[p] + t.features_of(0), patches[p + 1], 0.f);
   }
 
   void read_tokens(const Array& from, Index sample, Index first, Index rows) {
@@ -40,145 +48,151 @@ struct Workspace {
   }
 };
 
-// A (depth, columns) matrix, with each panel of columns in one run of memory.
-class PanelMatrix {
+// Rounds a row to bfloat16 where it lies, with zeros after it.
+void round_to_pairs(float* row, Index count) {
+  each_part(count, [=](Index i, auto lanes) INLINED {
+    store(reinterpret_cast<BFloat16*>(row) + i, load(row + i, lanes));
+  });
+}
+
+// The weight as (features in groups, dim), with each panel of columns in one run of memory. If
+// `in_pairs`, each number is two bfloat16 from neighbouring features.
+class Panels {
  public:
-  PanelMatrix(int threads, Scalars from, Index depth, Index columns)
-      : depth_(depth), columns_(columns), memory_(depth * padded(columns)) {
-    each_panel(columns, [&](Index j, auto vectors) { panels_.push_back({j, vectors * LANES}); });
-    parallel_for(threads, panels_.size(), [&](int, Index number) {
-      const auto [j, width] = panels_[number];
-      const bool by_squares = from.row == 1 && j + width <= columns;
-      const Index done = by_squares ? depth / SQUARE * SQUARE : 0;
-      transpose(from.data + j * from.step, from.step, memory_ + j * depth, width, width, done);
-      for (Index p = done; p < depth; ++p) {
-        float* to = memory_ + j * depth + p * width;
-        store(to + width - LANES, Vec{});
-        copy_run(from.data + p * from.row + j * from.step, from.step, to, 1,
-                 std::min(width, columns - j));
+  Panels(int threads, const PatchTables& t, const Array& weight, bool in_pairs)
+      : t_(t), dim_(weight.size[0]), in_pairs_(in_pairs), depth_(numbers(t.features)),
+        memory_(depth_ * padded(dim_)) {
+    std::vector<std::array<Index, 2>> panels;  // the first column of each, and its width
+    each_panel(dim_, [&](Index j, auto vectors) { panels.push_back({j, vectors * LANES}); });
+    const bool is_staged = t.groups > 1 || in_pairs;
+    const Index row = padded(t.features);
+    const auto stages = per_thread<Scratch>(threads, is_staged ? SQUARE * row : 0);
+    parallel_for(threads, panels.size(), [&](int thread, Index number) {
+      const auto [j, width] = panels[number];
+      const Rows panel{memory_ + j * depth_, width}, stage{stages[thread], row};
+      if (j + width > dim_) std::fill_n(panel.data, depth_ * width, 0.f);
+      for (Index i = j; i < std::min(dim_, j + width); i += SQUARE) {
+        const Index count = std::min<Index>(SQUARE, dim_ - i);
+        const Rows given{weight.floats() + i * t.features, t.features};
+        for (Index r = 0; is_staged && r < count; ++r) {
+          t.to_groups(given[r], stage[r]);
+          if (in_pairs) round_to_pairs(stage[r], t.features);
+        }
+        const Rows from = is_staged ? stage : given;
+        copy_transposed({from.data, from.row, 1}, {panel.data + i - j, width}, count, depth_);
       }
     });
   }
 
-  Index steps(Index rows) const { return product_steps(rows, columns_, depth_); }
-
-  // to += left times this
-  template <bool PAIRS, class Ahead>
-  void add_product(Rows left, Index rows, Rows to, Ahead& ahead) const {
-    const Index step = even_share(depth_, MOST_DEPTH);
-    for (Index p = 0; p < depth_; p += step)
-      each_panel(columns_, [&](Index j, auto vectors) {
-        constexpr Index WIDTH = vectors * LANES;
-        multiply_panel<vectors, PAIRS>(
-            rows, 0, std::min(step, depth_ - p), {left.data + p, left.row, 1},
-            {memory_ + j * depth_ + p * WIDTH, WIDTH}, Accumulate{{to.data + j, to.row}}, ahead);
-      });
+  Index steps(Index group, Index rows) const {
+    return product_steps(rows, dim_, numbers(t_.features_of(group)));
   }
 
-  // to = left times this, with the panels shared among threads
-  void write_product(int threads, Rows left, Index rows, Rows to) const {
-    parallel_for(threads, panels_.size(), [&](int, Index number) {
-      const auto [j, width] = panels_[number];
-      multiply(rows, width, depth_, {left.data, left.row, 1}, {memory_ + j * depth_, width},
-               Assign{{to.data + j, to.row}});
-    });
+  // to += a group's patches times its weights. The patches may be overwritten.
+  void add_product(Index group, Rows patches, Index rows, Rows to, Lookahead ahead) const {
+    const Index first = numbers(t_.first_feature(group)), depth = numbers(t_.features_of(group));
+    for (Index p = 0; in_pairs_ && p < rows; ++p) round_to_pairs(patches[p], t_.features_of(group));
+    for (Index p = 0, step = even_share(depth, MOST_DEPTH); p < depth; p += step)
+      each_panel(dim_, [&](Index j, auto vectors) {
+        constexpr Index WIDTH = vectors * LANES;
+        (in_pairs_ ? multiply_panel<vectors, true, Accumulate, Lookahead>
+                   : multiply_panel<vectors, false, Accumulate, Lookahead>)(
+            rows, 0, std::min(step, depth - p), {patches.data + p, patches.row, 1},
+            {memory_ + j * depth_ + (first + p) * WIDTH, WIDTH}, {{to.data + j, to.row}}, ahead);
+      });
   }
 
  private:
-  Index depth_, columns_;
-  std::vector<std::array<Index, 2>> panels_;  // the first column of each, and its width
+  Index numbers(Index features) const { return in_pairs_ ? ceil_div(features, 2) : features; }
+
+  const PatchTables& t_;
+  Index dim_;
+  bool in_pairs_;
+  Index depth_;
   Scratch memory_;
 };
 
-// Rounds a row to bfloat16, with zeros after it. `to` may be `from`.
-void round_to_pairs(const float* from, float* to, Index count) {
-  each_part(count, [=](Index i, auto lanes) INLINED {
-    store(reinterpret_cast<BFloat16*>(to) + i, load(from + i, lanes));
-  });
-}
-
-PanelMatrix transposed_weight(int threads, const Array& weight, bool in_pairs) {
-  const Index dim = weight.size[0], features = weight.size[1], row = padded(features) / 2;
-  if (!in_pairs) return {threads, {weight.floats(), 1, features}, features, dim};
-  const Scratch pairs(dim * row);
-  parallel_for(threads, dim, [&](int, Index i) {
-    round_to_pairs(weight.floats() + i * features, pairs + i * row, features);
-  });
-  return {threads, {pairs, 1, row}, ceil_div(features, 2), dim};
-}
-
-// A run's share of the next sample, which this thread is likely to take.
-Lookahead next_sample(const Array& x, Index sample, Index run, const Runs& runs, Index steps) {
-  const Index bytes = x.size[1] * x.size[2] * x.item_bytes() / runs.per_sample;
-  return {x.data, (sample + 1) * x.stride[0] * x.item_bytes() + run * bytes,
+// A run's share of the piece that this thread is likely to take next.
+Lookahead fetch(const Array& x, Piece next, Index run, Index runs, Index steps) {
+  const Index bytes = std::min(GROUP, x.size[1]) * x.size[2] * x.item_bytes() / runs;
+  return {x.data, next.start_in(x) * x.item_bytes() + run * bytes,
           ceil_div(bytes, std::max<Index>(steps, 1))};
 }
 
-// Threads take different samples or, where those are few, work on one together.
-Teams teams_for(int threads, Index batch) { return {threads, 2 * batch > threads}; }
-
+// Each group's columns are summed over the batch, in shares where the groups are few.
 void weight_gradient(int threads, const PatchTables& t, const Array& x, const Array& grad_out,
                      const Array& grad_weight) {
-  const Teams teams = teams_for(threads, t.batch);
-  const Runs runs(t, teams.count);
-  const Index dim = grad_out.size[2], size = dim * t.features;
-  const Index shares = std::min<Index>(teams.count, runs.total);
-  const Index columns = padded(ceil_div(t.features, teams.size));
-  auto workspaces = per_thread<Workspace>(teams.count, t, runs, dim);
-  auto surfaces = per_thread<PatchGather>(teams.count, t);
-  const Scratch others((shares - 1) * size);  // the first share sums in place
-  parallel_for(teams.count, shares, [&](int team, Index share) {
-    Workspace& w = workspaces[team];
-    const Index start = share * runs.total / shares;
-    for (Index i = start; i < (share + 1) * runs.total / shares; ++i) {
+  const Index dim = grad_out.size[2], wanted = shares_for(threads, t.whole_groups());
+  const Runs runs(t, ceil_div(wanted, t.batch));
+  const Index total = t.batch * runs.per_sample, shares = std::min(wanted, total);
+  auto workspaces = per_thread<Workspace>(threads, t, runs, runs.rows, dim);
+  auto surfaces = per_thread<PatchGather>(threads, t);
+  const Scratch memory((shares - 1) * dim * t.features);
+  const auto sums = [&](Index share) -> Rows {  // the first share sums in place
+    return {share ? memory + (share - 1) * dim * t.features : grad_weight.floats(), t.features};
+  };
+  parallel_for(threads, shares * t.groups, [&](int thread, Index task) {
+    Workspace& w = workspaces[thread];
+    const Index share = task / t.groups, group = task % t.groups, count = t.features_of(group);
+    const Index start = share * total / shares, end = (share + 1) * total / shares;
+    const Rows sum{sums(share).data + t.first_feature(group), t.features};
+    for (Index i = start; i < end; ++i) {
       const Index sample = i / runs.per_sample, run = i % runs.per_sample, first = run * runs.rows;
       const Index rows = std::min(runs.rows, t.count - first);
-      surfaces[team].gather(teams.size, x, sample, first, rows, w.patches);
+      const Piece next = (sample + 1) * runs.per_sample < end ? Piece{sample + 1, group}
+                                                              : Piece{0, group + 1};
+      surfaces[thread].gather(x, {sample, group}, first, rows, w.patches);
       w.read_tokens(grad_out, sample, first, rows);
-      parallel_for(teams.size, ceil_div(t.features, columns), [&](int, Index part) {
-        const Index j = part * columns, count = std::min(columns, t.features - j);
-        float* sum = (share ? others + (share - 1) * size : grad_weight.floats()) + j;
-        if (t.features > MOST_UNPACKED)
-          return large_product(dim, count, rows, {w.tokens.data, 1, w.tokens.row},
-                               {w.patches.data + j, w.patches.row, 1}, {sum, t.features},
-                               i > start);
-        multiply(dim, count, rows, {w.tokens.data, 1, w.tokens.row},
-                 {w.patches.data + j, w.patches.row},
-                 Write{{i == start ? nullptr : sum, t.features}, nullptr, sum, t.features, count},
-                 next_sample(x, sample, run, runs, product_steps(dim, count, rows)));
-      });
+      multiply(dim, count, rows, {w.tokens.data, 1, w.tokens.row}, w.patches,
+               Write{i > start ? sum : Rows{}, nullptr, sum.data, sum.row, count},
+               fetch(x, next, run, runs.per_sample, product_steps(dim, count, rows)));
     }
   });
-  parallel_for(threads, shares > 1 ? dim : 0, [&](int, Index i) {
-    float* total = grad_weight.floats() + i * t.features;
-    for (Index share = 1; share < shares; ++share) {
-      const float* other = others + (share - 1) * size + i * t.features;
-      for (Index f = 0; f < t.features; ++f) total[f] += other[f];
-    }
+  const auto stages = per_thread<Scratch>(threads, t.groups > 1 ? t.features : 0);
+  parallel_for(threads, dim, [&](int thread, Index i) {
+    float* row = sums(0)[i];
+    for (Index share = 1; share < shares; ++share) add_run(sums(share)[i], row, t.features);
+    if (t.groups == 1) return;
+    std::copy_n(row, t.features, &stages[thread][0]);
+    t.from_groups(stages[thread], row);
   });
 }
 
-// Patches share vertices, so one team takes a whole sample, and one thread scatters it.
+// Patches share vertices, so each share of a piece's patches is scattered onto a copy of its own.
 void surface_gradient(int threads, const PatchTables& t, const Array& weight, const Array& grad_out,
                       const Array& grad_x) {
-  const Index dim = weight.size[0];
-  const PanelMatrix matrix(threads, {weight.floats(), t.features, 1}, dim, t.features);
-  const Teams teams = teams_for(threads, t.batch);
-  const Runs runs(t, 1);
-  auto workspaces = per_thread<Workspace>(teams.count, t, runs, dim);
-  auto surfaces = per_thread<PatchGather>(teams.count, t);
+  const Index dim = weight.size[0], pieces = t.batch * t.groups;
+  const Scratch regrouped(t.groups > 1 ? dim * t.features : 0);
+  const Rows matrix{t.groups > 1 ? regrouped : weight.floats(), t.features};
+  parallel_for(threads, t.groups > 1 ? dim : 0,
+               [&](int, Index i) { t.to_groups(weight.floats() + i * t.features, matrix[i]); });
+
+  const Runs runs(t, shares_for(threads, t.batch * t.whole_groups()));
+  const bool is_shared = runs.shares > 1;
+  const auto piece_of = [&](Index i) { return Piece{i % t.batch, i / t.batch}; };
+  auto workspaces = per_thread<Workspace>(threads, t, runs, runs.rows, dim);
+  auto surfaces = per_thread<PatchGather>(is_shared ? pieces * runs.shares : threads, t);
   prefer_huge_pages(grad_x);
-  parallel_for(teams.count, t.batch, [&](int team, Index sample) {
-    Workspace& w = workspaces[team];
-    PatchGather& surface = surfaces[team];
-    surface.clear(teams.size);
-    for (Index first = 0; first < t.count; first += runs.rows) {
-      const Index rows = std::min(runs.rows, t.count - first);
-      w.read_tokens(grad_out, sample, first, rows);
-      matrix.write_product(teams.size, w.tokens, rows, w.patches);
-      surface.scatter(w.patches, first, rows);
-    }
-    surface.write(teams.size, grad_x, sample);
+  parallel_for(threads, pieces * runs.shares, [&](int thread, Index task) {
+    Workspace& w = workspaces[thread];
+    PatchGather& surface = surfaces[is_shared ? task : thread];
+    const Piece piece = piece_of(task / runs.shares);
+    surface.clear();
+    runs.each(t, task % runs.shares, [&](Index, Index first, Index rows) {
+      w.read_tokens(grad_out, piece.sample, first, rows);
+      large_product(rows, t.features_of(piece.group), dim, {w.tokens.data, w.tokens.row, 1},
+                    {matrix.data + t.first_feature(piece.group), matrix.row, 1}, w.patches);
+      surface.scatter(w.patches, piece, first, rows);
+    });
+    surface.resample_back(piece.sample);
+    if (!is_shared) surface.write(grad_x, piece, 0, t.vertices);
+  });
+  const Index strips = ceil_div(t.vertices, STRIP);
+  parallel_for(threads, is_shared ? pieces * strips : 0, [&](int, Index task) {
+    const Index first = task % strips * STRIP, count = std::min(STRIP, t.vertices - first);
+    PatchGather* copies = &surfaces[task / strips * runs.shares];
+    for (Index share = 1; share < runs.shares; ++share) copies->add(copies[share], first, count);
+    copies->write(grad_x, piece_of(task / strips), first, count);
   });
 }
 
@@ -196,34 +210,31 @@ void embed(int threads, Array x, AnyIndices patches, std::optional<Indices> taps
   const Index dim = weight.size[0];
   check(t, weight, out);
   require(out.contiguous_from(0) && (!bias || bias->is_packed_floats({dim})), "bad output or bias");
-  const Runs runs(t, threads);
-  const bool in_pairs = out.is_bfloat16 && multiplies_pairs();
-  const PanelMatrix matrix = transposed_weight(threads, weight, in_pairs);
-  auto workspaces = per_thread<Workspace>(threads, t, runs, dim);
-  // A lone sample that outgrows a core's own cache is copied once, for all threads.
-  const bool shared = t.batch == 1 && t.channels > 4;
-  auto surfaces = per_thread<PatchGather>(shared ? 1 : threads, t);
-  if (shared) surfaces[0].read(threads, x, 0);
+  const Runs runs(t, shares_for(threads, t.batch));
+  const Panels panels(threads, t, weight, out.is_bfloat16 && multiplies_pairs());
+  const Index held = t.groups > 1 ? runs.per_share : 1;  // runs whose sums wait for more groups
+  auto workspaces = per_thread<Workspace>(threads, t, runs, held * runs.rows, dim);
+  auto surfaces = per_thread<PatchGather>(threads, t);
   prefer_huge_pages(out);
-  // A thread takes whole samples where there are enough, and so copies each only once.
-  const Index together = t.batch >= 4 * threads ? runs.per_sample : 1;
-  parallel_for(threads, runs.total / together, [&](int thread, Index task) {
+  parallel_for(threads, t.batch * runs.shares, [&](int thread, Index task) {
     Workspace& w = workspaces[thread];
-    for (Index i = task * together; i < (task + 1) * together; ++i) {
-      const Index sample = i / runs.per_sample, run = i % runs.per_sample, first = run * runs.rows;
-      const Index rows = std::min(runs.rows, t.count - first);
-      surfaces[shared ? 0 : thread].gather(1, x, sample, first, rows, w.patches);
-      std::fill_n(w.tokens.data, rows * w.tokens.row, 0.f);
-      for (Index p = 0; bias && p < rows; ++p) copy_run(bias->floats(), 1, w.tokens[p], 1, dim);
-      Lookahead ahead = next_sample(x, sample, run, runs, matrix.steps(rows));
-      for (Index p = 0; in_pairs && p < rows; ++p)
-        round_to_pairs(w.patches[p], w.patches[p], t.features);
-      if (in_pairs) matrix.add_product<true>(w.patches, rows, w.tokens, ahead);
-      else matrix.add_product<false>(w.patches, rows, w.tokens, ahead);
-      out.typed((sample * t.count + first) * dim, [&](auto* to) {
-        for (Index p = 0; p < rows; ++p) copy_run(w.tokens[p], 1, to + p * dim, 1, dim);
+    const Index sample = task / runs.shares;
+    for (Index group = 0; group < t.groups; ++group)
+      runs.each(t, task % runs.shares, [&](Index run, Index first, Index rows) {
+        const bool is_last = group + 1 == t.groups;
+        const Rows sums = w.tokens.from(run % held * runs.rows);
+        if (group == 0) std::fill_n(sums.data, rows * sums.row, 0.f);
+        for (Index p = 0; group == 0 && bias && p < rows; ++p)
+          copy_run(bias->floats(), 1, sums[p], 1, dim);
+        surfaces[thread].gather(x, {sample, group}, first, rows, w.patches);
+        const Piece next = is_last ? Piece{sample + 1, 0} : Piece{sample, group + 1};
+        panels.add_product(
+            group, w.patches, rows, sums,
+            fetch(x, next, run % runs.per_share, runs.per_share, panels.steps(group, rows)));
+        out.typed((sample * t.count + first) * dim, [&](auto* to) {
+          for (Index p = 0; is_last && p < rows; ++p) copy_run(sums[p], 1, to + p * dim, 1, dim);
+        });
       });
-    }
   });
 }
 

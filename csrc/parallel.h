@@ -49,6 +49,13 @@ inline bool shares_evenly(int threads, Index items) {
   return items % threads == 0 || items >= 8 * threads;
 }
 
+// Into how many shares each item must be cut, so that threads are idle a tenth of the time at most.
+inline Index shares_for(int threads, Index items) {
+  Index shares = 1;
+  while (10 * items * shares < 9 * threads * ceil_div(items * shares, threads)) ++shares;
+  return shares;
+}
+
 // Threads that take different items `apart`, or else work on one together.
 struct Teams {
   int count, size;

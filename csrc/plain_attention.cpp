@@ -63,9 +63,7 @@ class Result {
                  [&](int, Index task) {
       for (Index row = 16 * task; row < std::min(rows_, 16 * task + 16); ++row)
         for (Index share = 1; share <= copies_; ++share)
-          each_part(width_, [to = total[row], from = of(head, share)[row]](Index f, auto lanes) {
-            store(to + f, load(to + f, lanes) + load(from + f, lanes), lanes);
-          });
+          add_run(of(head, share)[row], total[row], width_);
     });
   }
 

@@ -89,13 +89,14 @@ def _check_projection(x: Tensor, patches: Tensor, weight: Tensor, bias: Tensor |
     for name, each in parameters.items():
         check_floating(name, each)
     check_same_device(x=x, patches=patches, **parameters)
-    if weight.ndim != 2 or weight.shape[1] != patches.shape[1] * x.shape[1]:
+    shape, channels, size = tuple(weight.shape), x.shape[1], patches.shape[1]
+    if len(shape) != 2 or shape[1] != size * channels:
         raise ValueError(
-            f"weight must be (dim, {patches.shape[1] * x.shape[1]}) for {x.shape[1]} channels and "
-            f"{patches.shape[1]} vertices a patch, not {tuple(weight.shape)}"
+            f"weight must be (dim, {size * channels}) for {channels} channels and "
+            f"{size} vertices a patch, not {shape}"
         )
-    if bias is not None and bias.shape != weight.shape[:1]:
-        raise ValueError(f"bias must be ({weight.shape[0]},), not {tuple(bias.shape)}")
+    if bias is not None and bias.shape != shape[:1]:
+        raise ValueError(f"bias must be ({shape[0]},), not {tuple(bias.shape)}")
 
 
 def _check_resampling(x: Tensor, tables: Barycentric, choice: Tensor | None) -> None:

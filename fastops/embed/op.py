@@ -52,16 +52,17 @@ def _gather(
     x: Tensor, patches: Tensor, tables: Barycentric | None, choice: Tensor | None
 ) -> Gather:
     check_indices(x, patches, tables, choice)
-    check_lengths("a patch's features", [x.shape[1] * patches.shape[1]])
-    if x.shape[0] * len(patches) > MOST_ELEMENTS:
+    (batch, channels, vertices), (count, size) = x.shape, patches.shape
+    check_lengths("a patch's features", [channels * size])
+    if batch * count > MOST_ELEMENTS:
         raise ValueError(f"a batch may have at most {MOST_ELEMENTS:,} patches; split it")
     targets = 0 if tables is None else tables.indices.shape[-2]
-    if max(x.shape[1] * x.shape[2], 3 * targets, x.shape[1] * patches.numel()) > MOST_ELEMENTS:
+    if max(channels * vertices, 3 * targets, channels * count * size) > MOST_ELEMENTS:
         raise ValueError(f"a sample, its patches or a table has over {MOST_ELEMENTS:,} numbers")
     if tables is None:
         return Gather(patches.contiguous(), None, None, None)
     taps, weights = (each.reshape(-1, targets, 3).contiguous() for each in tables[:2])
-    choice = taps.new_zeros(x.shape[0]) if choice is None else choice.contiguous()
+    choice = taps.new_zeros(batch) if choice is None else choice.contiguous()
     return Gather(patches.contiguous(), taps, cast(weights, torch.float32), choice)
 
 
