@@ -137,21 +137,22 @@ INLINE void multiply_tile(Index rows, Index i, Index j, Index depth, Scalars a, 
   Vec sums[ROWS][VECTORS];
   UNROLL for (int r = 0; r < ROWS; ++r)
     UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vec{};
-  // One pointer reaches three rows, and the compiler is kept from giving each its own register.
-  const float *left[ceil_div(ROWS, 3)], *right = b.data + j;
-  UNROLL for (int r = 0; r < ROWS; r += 3) left[r / 3] = a.data + (i + r) * a.row;
-  Index row = a.row;
-  for (Index p = depth; p > 0; --p, right += b.row, row = opaque(row)) {
+  // One pointer reaches four rows, and the compiler is kept from giving each its own register.
+  // Every instruction counts where another hardware thread shares the core.
+  const float *left[ceil_div(ROWS, 4)], *right = b.data + j;
+  UNROLL for (int r = 0; r < ROWS; r += 4) left[r / 4] = a.data + (i + r) * a.row;
+  Index row = a.row, third = 3 * a.row;
+  for (Index p = depth; p != 0; --p, right += b.row, row = opaque(row), third = opaque(third)) {
     ahead.step();
     Vec across[VECTORS];
     UNROLL for (int v = 0; v < VECTORS; ++v) across[v] = load(right + v * LANES);
     UNROLL for (int r = 0; r < ROWS; ++r) {
-      const Vec factor = splat(left[r / 3][r % 3 * row]);
+      const Vec factor = splat(left[r / 4][r % 4 == 3 ? third : r % 4 * row]);
       UNROLL for (int v = 0; v < VECTORS; ++v)
         sums[r][v] = PAIRS ? fma_of_pairs(factor, across[v], sums[r][v])
                            : fma(factor, across[v], sums[r][v]);
     }
-    UNROLL for (int r = 0; r < ROWS; r += 3) left[r / 3] = opaque(left[r / 3] + a.step);
+    UNROLL for (int r = 0; r < ROWS; r += 4) left[r / 4] = opaque(left[r / 4] + a.step);
   }
   i = opaque(i);
   UNROLL for (int r = 0; r < ROWS; ++r) finish(i + r, j, sums[r]);
