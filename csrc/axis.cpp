@@ -2,9 +2,6 @@
 
 namespace fastops {
 
-// Steps of a Lookahead for folding a row of a panel, and for one wave of a synthesis tile.
-constexpr int FOLD_STEPS = LANES == 16 ? 8 : 3, WAVE_STEPS = LANES == 16 ? 2 : 1;
-
 constexpr int SYNTHESIS_ROWS = REGISTERS == 16 ? 3 : 6;  // whose sums fit in registers
 
 Axis::Axis(const Array& basis)
@@ -25,13 +22,12 @@ Axis::Axis(const Array& basis)
 
 Index Axis::analysis_steps(Index columns) const {
   if (table_) return table_->steps(columns);
-  return ceil_div(columns, PANEL) * folded_ *
-         (FOLD_STEPS + ceil_div(waves, tile_rows(TILE_VECTORS)));
+  return ceil_div(columns, PANEL) * folded_ + product_steps(waves, columns, folded_);
 }
 
 Index Axis::synthesis_steps(Index columns) const {
   if (table_) return table_->steps(columns);
-  return ceil_div(folded_, SYNTHESIS_ROWS) * ceil_div(columns, 2 * LANES) * modes * WAVE_STEPS;
+  return ceil_div(folded_, SYNTHESIS_ROWS) * ceil_div(columns, 2 * LANES) * modes;
 }
 
 INLINE std::array<float*, 4> Axis::mirrors(Rows samples, Index n, float* spare) const {
@@ -63,7 +59,7 @@ void Axis::analyse_panels(Rows samples, Rows amplitudes, Index columns, float* s
     for (Index n = 0; n < folded_; ++n) {
       const auto from = mirrors({samples.data + j, samples.row}, n, zeros);
       float* to = scratch + n * parts_ * PANEL;
-      folding.steps<FOLD_STEPS>();
+      folding.step();
       if (parts_ == 2)
         each_in_panel<vectors>(columns - j, [&](Index i) INLINED {
           const Vec a = load(from[0] + i), b = load(from[1] + i);
@@ -124,7 +120,7 @@ struct SynthesisTile {
       amplitudes = opaque(amplitudes + amplitude_row);
     };
     for (Index pairs = count / 2; pairs > 0; --pairs) {
-      ahead.steps<WAVE_STEPS>();
+      ahead.step();
       add_next(a);
       add_next(b);
     }
@@ -135,7 +131,7 @@ struct SynthesisTile {
   INLINE void add_both(Sums& cosines, Sums& sines, Index modes, Lookahead& ahead) const {
     const float *values = wave, *amplitudes = amplitude;
     for (Index f = modes; f > 0; --f) {
-      ahead.steps<WAVE_STEPS>();
+      ahead.step();
       add(cosines, values += wave_row, amplitudes += amplitude_row);
       add(sines, opaque(values + modes * wave_row), opaque(amplitudes + modes * amplitude_row));
     }

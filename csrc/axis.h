@@ -25,7 +25,7 @@ struct WaveTable {
   Kernel analyse, synthesise;
 
   WaveTable(const float* basis, Index size, Index modes, Index folded);
-  Index steps(Index columns) const;
+  Index steps(Index columns) const { return ceil_div(columns, LANES) * folded; }
 };
 
 class Axis {

@@ -6,9 +6,6 @@
 namespace fastops {
 namespace {
 
-// Cache lines in the rows that fold onto one.
-constexpr int lines(int parts) { return std::max<int>(1, parts * sizeof(Vec) / CACHE_LINE); }
-
 struct Pass {
   const float* table;
   Index size, folded, columns;
@@ -41,8 +38,8 @@ INLINE void analyse_vectors(const Pass& pass, Index j, Index second, Lookahead& 
     UNROLL for (int v = 0; v < VECTORS; ++v) sums[w][v] = Vec{};
   Mirrors at(pass, j);
   const float* values = pass.table;
-  for (Index n = pass.folded; n > 0; --n, values += WAVES, at.next()) {
-    ahead.steps<VECTORS * lines(PARTS)>();
+  for (Index n = pass.folded; n != 0; --n, values += WAVES, at.next()) {
+    UNROLL for (int v = 0; v < VECTORS; ++v) ahead.step();
     Vec folded[2][2][VECTORS];  // for cosines and for sines, of even and of odd frequency
     UNROLL for (int v = 0; v < VECTORS; ++v) {
       const auto get = [&](float* row) INLINED { return in_register(load(row + v * second)); };
@@ -96,8 +93,8 @@ void synthesise_columns(const WaveTable& table, Rows amplitudes, Rows samples, I
       amplitudes[w] = load(from);
     Mirrors at(pass, j);
     const float* values = pass.table;
-    for (Index n = pass.folded; n > 0; --n, values += WAVES, at.next()) {
-      ahead.steps<lines(PARTS)>();
+    for (Index n = pass.folded; n != 0; --n, values += WAVES, at.next()) {
+      ahead.step();
       Vec cosines[2] = {amplitudes[0]}, sines[2] = {};  // of even and of odd frequency
       UNROLL for (int f = 1; f <= MODES; ++f) {
         cosines[f % 2] = fma(splat(values[f]), amplitudes[f], cosines[f % 2]);
@@ -139,10 +136,6 @@ WaveTable::WaveTable(const float* basis, Index size, Index modes, Index folded)
       values[at] = basis[w * size + n];
       halved[at] = n == 0 || 4 * n == size ? values[at] / 2 : values[at];
     }
-}
-
-Index WaveTable::steps(Index columns) const {
-  return ceil_div(columns, LANES) * folded * lines(size % 2 ? 2 : 4);
 }
 
 }  // namespace fastops

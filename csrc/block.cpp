@@ -14,37 +14,35 @@ struct Workspace : BlockWorkspace {
         scratch(in, in.far && y.array().is_bfloat16) {}
 };
 
-// One channel of a chunk. `mixed` becomes y - centre (y itself without a skip), whose sum is
-// returned. `far`, if any, is in y's place where y is float32.
-template <bool FAR, class Item>
-Vec activate(const float* centred, float* mixed, const float* far, Item* y, Index count, float bias,
-             float centre, float skip, Lookahead x_ahead, Lookahead y_ahead) {
-  Vec sum{};
-  map_selu(
-      count,
-      [&](Index i, auto lanes) INLINED {
-        x_ahead.step();
-        const Vec near = load(mixed + i) + bias;
-        return FAR ? near + load(far + i, lanes) : near;
-      },
-      [&](Index i, auto lanes, Vec value) INLINED {
-        y_ahead.step();
-        const Vec shifted = keep(fma(load(centred + i), splat(skip), value), lanes);
-        store(mixed + i, shifted);
-        store(y + i, shifted + centre, lanes);
-        sum += shifted;
-      });
-  return sum;
-}
-
-// Of a padded row. Three sums, since one would wait for each addition.
-INLINE Vec add_up(const float* row, Index count, Lookahead ahead) {
-  Vec sums[TILE_VECTORS] = {};
-  Index i = 0;
-  for (; i + PANEL <= count; i += PANEL, ahead.steps<TILE_VECTORS>())
-    each_of(sums, [&](int at, Vec& sum) INLINED { sum += load(row + i + at); });
-  for (; i < count; i += LANES, ahead.step()) sums[0] += load(row + i);
-  return sums[0] + sums[1] + sums[2];
+// Writes a chunk of y. With `far`, that is in y's place where y is float32. If SUMS, `mixed`
+// becomes y - centre (y itself without a skip), which is added up.
+template <bool FAR, bool SUMS, class Item>
+void activate(Workspace& w, Index sample, Index first, Index count, const Slice& x,
+              const Slice& far, Item* y, Index plane, const Slice& next_y) {
+  const BlockInputs& in = w.in;
+  const Vec skip = splat(in.skip);
+  const float* biases = in.vector(in.bias, sample);
+  for (Index c = 0; c < in.channels; ++c, y += plane) {
+    const float *centred = w.centred[c], *from_far = FAR ? far.floats(c) + first : nullptr;
+    const Vec bias = splat(biases[c]), centre = splat(in.shift(sample, c));
+    const Coming of_x = x.coming(c, first + CHUNK), of_y = next_y.coming(c, first);
+    float* mixed = w.mixed[c];
+    Vec sum{};
+    map_selu(
+        count,
+        [&](Index i, auto lanes) INLINED {
+          of_x.fetch(i);
+          const Vec near = load(mixed + i) + bias;
+          return FAR ? near + load(from_far + i, lanes) : near;
+        },
+        [&](Index i, auto lanes, Vec value) INLINED {
+          of_y.fetch(i);
+          const Vec shifted = keep(fma(load(centred + i), skip, value), lanes);
+          store(y + i, shifted + centre, lanes);
+          if (SUMS) store(mixed + i, shifted), sum += shifted;
+        });
+    if (SUMS) w.sums.add_alone(c, sum);
+  }
 }
 
 void finish_slice(Workspace& w, Index sample, const Slice& x, const Slice& far, const Slice& y,
@@ -52,21 +50,17 @@ void finish_slice(Workspace& w, Index sample, const Slice& x, const Slice& far, 
   const BlockInputs& in = w.in;
   for (Index first = 0; first < in.voxels; first += CHUNK) {
     const Index count = std::min(CHUNK, in.voxels - first);
-    w.begin_chunk(x, sample, first, count);
-    if (in.weight) w.mix_chunk(sample, count);
-    for (Index c = 0; c < in.channels; ++c) {
-      Vec sum{};
-      Lookahead ahead = x.fetch(c, first + CHUNK);
-      if (in.weight)
-        y.typed(c, first, [&](auto* to) {
-          using Item = std::remove_pointer_t<decltype(to)>;
-          sum = (in.far ? activate<true, Item> : activate<false, Item>)(
-              w.centred[c], w.mixed[c], in.far ? far.floats(c) + first : nullptr, to, count,
-              in.vector(in.bias, sample)[c], in.shift(sample, c), in.skip, ahead,
-              next_y.fetch(c, first));
-        });
-      else sum = add_up(w.centred[c], count, ahead);
-      if (wants_sums) w.sums.add_alone(c, sum);
+    if (in.weight) {
+      w.begin_chunk(x, sample, first, count);
+      w.mix_chunk(sample, count);
+      y.typed(0, first, [&](auto* to) {
+        using Item = std::remove_pointer_t<decltype(to)>;
+        const auto run = in.far ? wants_sums ? activate<true, true, Item> : activate<true, false, Item>
+                                : wants_sums ? activate<false, true, Item> : activate<false, false, Item>;
+        run(w, sample, first, count, x, far, to, y.volume.stride[1], next_y);
+      });
+    } else if (wants_sums) {
+      w.begin_chunk<true>(x, sample, first, count);
     }
     if (wants_sums) w.sums.add_symmetric(in.weight ? w.mixed : w.centred, count);
   }

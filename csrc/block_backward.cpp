@@ -83,16 +83,16 @@ void recompute(Workspace& w, Index sample, const Slice& far, Index first, Index 
     const float bias = in.vector(in.bias, sample)[c], skip = in.skip;
     const float *centred = w.centred[c], *from_far = in.far ? far.floats(c) + first : nullptr;
     float *mixed = w.mixed[c], *shifted = w.shifted[c];
-    Lookahead x_ahead = x.fetch(c, first + CHUNK), grad_ahead = grad_y.fetch(c, first + CHUNK);
+    const Coming of_x = x.coming(c, first + CHUNK), of_grad = grad_y.coming(c, first + CHUNK);
     map_selu(
         count,
         [&](Index i, auto lanes) INLINED {
-          x_ahead.step();
+          of_x.fetch(i);
           const Vec near = load(mixed + i) + bias;
           return from_far ? near + load(from_far + i, lanes) : near;
         },
         [&](Index i, auto, Vec value) INLINED {
-          grad_ahead.step();
+          of_grad.fetch(i);
           store(shifted + i, fma(load(centred + i), splat(skip), value));
           store(mixed + i, selu_slope(value));
         });
@@ -106,10 +106,10 @@ void recall(Workspace& w, Index sample, const Slice& y, Index first, Index count
     const float shift = w.in.shift(sample, c), skip = w.in.skip;
     const float *centred = w.centred[c], *from = y.floats(c) + first;
     float *mixed = w.mixed[c], *shifted = w.shifted[c];
-    Lookahead x_ahead = x.fetch(c, first + CHUNK), grad_ahead = grad_y.fetch(c, first + CHUNK);
+    const Coming of_x = x.coming(c, first + CHUNK), of_grad = grad_y.coming(c, first + CHUNK);
     each_part(count, [&](Index i, auto lanes) INLINED {
-      x_ahead.step();
-      grad_ahead.step();
+      of_x.fetch(i);
+      of_grad.fetch(i);
       const Vec value = load(from + i, lanes) - shift;
       store(shifted + i, value);
       store(mixed + i, selu_slope(skip ? value - load(centred + i) : value));

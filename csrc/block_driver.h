@@ -13,6 +13,14 @@ constexpr Index CHUNK = 192;
 constexpr Index CHUNK_ROW = CHUNK + 16;  // off the cache's own period
 static_assert(CHUNK % PANEL == 0);
 
+// As each_part, with one more argument: the vector's number, if the chunk is whole, or else 0.
+template <class Visit>
+INLINE void each_of_chunk(Index count, Visit visit) {
+  if (count < CHUNK) return each_part(count, [&](Index i, auto lanes) INLINED { visit(i, lanes, 0); });
+  _Pragma("GCC unroll 48") for (int turn = 0; turn < CHUNK / LANES; ++turn)
+    visit(turn * LANES, Whole{}, turn);
+}
+
 // The arguments that define u = weight (x - centre) + bias + idht(far).
 struct BlockInputs {
   std::optional<Geometry> geometry;
@@ -79,6 +87,14 @@ struct BlockInputs {
   }
 };
 
+// A run of memory that is fetched in step with a loop over floats, at no cost but the fetching.
+struct Coming {
+  std::uintptr_t address;
+  INLINE void fetch(Index i) const {
+    prefetch(reinterpret_cast<const void*>(address), i * sizeof(float));
+  }
+};
+
 // The planes of a slice, in a volume or in scratch memory.
 struct Slice {
   const Array& volume;
@@ -101,10 +117,10 @@ struct Slice {
       lines.add(volume.data, count * bytes, (plane(c) + first) * bytes);
   }
 
-  // For fetching a channel from voxel `first` on, one step a vector. The slice need not exist.
-  Lookahead fetch(Index channel, Index first) const {
-    const Index bytes = volume.item_bytes();
-    return {volume.data, (plane(channel) + first) * bytes, LANES * bytes};
+  // For fetching a channel from voxel `first` on. The slice need not exist.
+  Coming coming(Index channel, Index first) const {
+    return {reinterpret_cast<std::uintptr_t>(volume.data) +
+            (plane(channel) + first) * volume.item_bytes()};
   }
 };
 
@@ -238,15 +254,24 @@ struct BlockWorkspace {
     if (in.geometry) transform.emplace(*in.geometry);
   }
 
-  // Fills `centred` with a chunk of x - centre.
+  // Fills `centred` with a chunk of x - centre. If SUMS, that is added up, and the next is fetched.
+  template <bool SUMS = false>
   void begin_chunk(const Slice& given, Index sample, Index first, Index count) {
-    for (Index c = 0; c < in.channels; ++c)
-      given.typed(c, first, [&, to = centred[c]](auto* from) INLINED {
-        const Vec centre = splat(in.centre.floats()[sample * in.channels + c]);
-        each_part(count, [=](Index i, auto lanes) INLINED {
-          store(to + i, keep(load(from + i, lanes) - centre, lanes));
+    const Index channels = in.channels, plane = given.volume.stride[1];
+    const float* centres = in.centre.floats() + sample * channels;
+    given.typed(0, first, [&](auto* from) INLINED {
+      float* to = centred.data;
+      for (Index c = 0; c < channels; ++c, from += plane, to += CHUNK_ROW) {
+        Vec two[2] = {};  // sums, since one would wait for each addition
+        each_of_chunk(count, [&, centre = splat(centres[c])](Index i, auto lanes, int turn) INLINED {
+          const Vec value = keep(load(from + i, lanes) - centre, lanes);
+          store(to + i, value);
+          if (SUMS) two[turn % 2] += value;
+          if (SUMS && turn * LANES * sizeof *from % CACHE_LINE == 0) prefetch(from, (CHUNK + i) * sizeof *from);
         });
-      });
+        if (SUMS) sums.add_alone(c, two[0] + two[1]);
+      }
+    });
   }
 
   // Fills `mixed` with that chunk's product with the weights.

@@ -9,7 +9,7 @@
 namespace fastops::strided {
 
 constexpr Index BAND_VOXELS = 192;
-constexpr Index STEP_FLOATS = 2 * LANES;  // zipping these takes about as long as a product's step
+constexpr Index STEP_FLOATS = 8 * LANES;  // zipping these takes about as long as a product's step
 
 using Ahead = LineList::Cursor;
 
@@ -167,37 +167,38 @@ class Upcoming : public LineList {
   Band of_maps_{}, of_image_{};
 };
 
-// `before` may be `to` itself.
-template <bool ADDS, class Item>
-__attribute__((noinline)) void zip_rows(Rows pair, Index rows, Index length, Index step, float bias,
-                                        const float* before, Item* to, Ahead& lookahead) {
+// visit(a vector's place in the image's rows, its place in a corner's row, its lanes)
+template <class Visit>
+INLINE void each_image_part(Index rows, Index length, Index step, Ahead& lookahead, Visit visit) {
   Ahead ahead = lookahead;
-  for (Index r = 0; r < rows; ++r, pair.data += ceil_div(length, 2)) {
-    const float* even = pair.data;
+  for (Index r = 0; r < rows; ++r) {
+    for (Index i = 0; i < length; i += STEP_FLOATS) ahead.step();
+    Index corner = r * ceil_div(length, 2);
     each_part(length, [&](Index i, auto lanes) INLINED {
-      if (i % STEP_FLOATS == 0) ahead.step();
-      const Vec sum = zip(even, even + pair.row) + bias;
-      store(to + r * step + i, ADDS ? sum + load(before + r * step + i, lanes) : sum, lanes);
-      even += LANES / 2;
+      visit(r * step + i, corner, lanes);
+      corner += LANES / 2;
     });
   }
   lookahead = ahead;
 }
 
+// `before` may be `to` itself.
+template <bool ADDS, class Item>
+__attribute__((noinline)) void zip_rows(Rows pair, Index rows, Index length, Index step, float bias,
+                                        const float* before, Item* to, Ahead& ahead) {
+  each_image_part(rows, length, step, ahead, [=](Index at, Index corner, auto lanes) INLINED {
+    const Vec sum = zip(pair[0] + corner, pair[1] + corner) + bias;
+    store(to + at, ADDS ? sum + load(before + at, lanes) : sum, lanes);
+  });
+}
+
 // Writes up to half a vector of zeros after the last row.
 template <class Item>
 __attribute__((noinline)) void unzip_rows(const Item* from, Index rows, Index length, Index step,
-                                          Rows pair, Ahead& lookahead) {
-  Ahead ahead = lookahead;
-  for (Index r = 0; r < rows; ++r, pair.data += ceil_div(length, 2)) {
-    float* even = pair.data;
-    each_part(length, [&](Index i, auto lanes) INLINED {
-      if (i % STEP_FLOATS == 0) ahead.step();
-      unzip(load(from + r * step + i, lanes), even, even + pair.row);
-      even += LANES / 2;
-    });
-  }
-  lookahead = ahead;
+                                          Rows pair, Ahead& ahead) {
+  each_image_part(rows, length, step, ahead, [=](Index at, Index corner, auto lanes) INLINED {
+    unzip(load(from + at, lanes), pair[0] + corner, pair[1] + corner);
+  });
 }
 
 inline void write_image(Rows corners, const Band& band, Group group, const Maybe& bias,

@@ -89,7 +89,7 @@ class Panels {
   }
 
   // to += a group's patches times its weights. The patches may be overwritten.
-  void add_product(Index group, Rows patches, Index rows, Rows to, Lookahead ahead) const {
+  void accumulate(Index group, Rows patches, Index rows, Rows to, Lookahead ahead) const {
     const Index first = numbers(t_.first_feature(group)), depth = numbers(t_.features_of(group));
     for (Index p = 0; in_pairs_ && p < rows; ++p) round_to_pairs(patches[p], t_.features_of(group));
     for (Index p = 0, step = even_share(depth, MOST_DEPTH); p < depth; p += step)
@@ -228,7 +228,7 @@ void embed(int threads, Array x, AnyIndices patches, std::optional<Indices> taps
           copy_run(bias->floats(), 1, sums[p], 1, dim);
         surfaces[thread].gather(x, {sample, group}, first, rows, w.patches);
         const Piece next = is_last ? Piece{sample + 1, 0} : Piece{sample, group + 1};
-        panels.add_product(
+        panels.accumulate(
             group, w.patches, rows, sums,
             fetch(x, next, run % runs.per_share, runs.per_share, panels.steps(group, rows)));
         out.typed((sample * t.count + first) * dim, [&](auto* to) {

@@ -1,5 +1,6 @@
 // Ways to pull the memory that is needed next into cache, a little at each step of a
-// product, so that waiting for it overlaps with arithmetic.
+// product, so that waiting for it overlaps with arithmetic. Steps are few and wide: their
+// instructions compete with the product's, above all where two hardware threads share a core.
 #pragma once
 
 #include <vector>
@@ -9,6 +10,13 @@
 namespace fastops {
 
 inline constexpr Index CACHE_LINE = 64;
+inline constexpr Index STEP_DEPTH = 4;  // of a product's tile, between two steps
+inline constexpr Index STEP_BYTES = 4 * sizeof(Vec);
+
+INLINE void fetch_step(std::uintptr_t address) {
+  UNROLL for (Index i = 0; i < STEP_BYTES; i += CACHE_LINE)
+    prefetch(reinterpret_cast<const void*>(address), i);
+}
 
 struct NoLookahead {
   INLINE void step() {}
@@ -21,16 +29,11 @@ class Lookahead {
   // `pace` is in bytes a step.
   Lookahead(const void* base, Index offset, Index pace)
       : address_(reinterpret_cast<std::uintptr_t>(base) + offset),
-        pace_(std::min(CACHE_LINE, pace)) {}
+        pace_(std::min(STEP_BYTES, pace)) {}
 
   INLINE void step() {
-    prefetch(reinterpret_cast<const void*>(address_));
+    fetch_step(address_);
     address_ += pace_;
-  }
-
-  template <int COUNT>
-  INLINE void steps() {
-    UNROLL for (int i = 0; i < COUNT; ++i) step();
   }
 
  private:
@@ -40,7 +43,7 @@ class Lookahead {
 
 // Many short runs, too many for the processor's own prefetcher to follow.
 class LineList {
-  static constexpr Index CAPACITY = 4096, ENTRY_BYTES = LANES == 16 ? 2 * CACHE_LINE : CACHE_LINE;
+  static constexpr Index CAPACITY = 2048;
 
  public:
   class Cursor {
@@ -50,8 +53,7 @@ class LineList {
           pace_(std::min<Index>(ONE, ceil_div(count * ONE, std::max<Index>(steps, 1)))) {}
 
     INLINE void step() {
-      const auto* start = reinterpret_cast<const void*>(entries_[place_ / ONE]);
-      UNROLL for (Index i = 0; i < ENTRY_BYTES; i += CACHE_LINE) prefetch(start, i);
+      fetch_step(entries_[place_ / ONE]);
       place_ += pace_;
     }
 
@@ -69,9 +71,9 @@ class LineList {
     const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(base) + offset;
     const std::uintptr_t first = start / CACHE_LINE * CACHE_LINE;
     const Index span = start + bytes - first;
-    const Index count = std::min<Index>(ceil_div(span, ENTRY_BYTES), CAPACITY - count_);
+    const Index count = std::min<Index>(ceil_div(span, STEP_BYTES), CAPACITY - count_);
     std::uintptr_t* to = entries_.data() + count_;
-    for (Index i = 0; i < count; ++i) to[i] = first + i * ENTRY_BYTES;
+    for (Index i = 0; i < count; ++i) to[i] = opaque(first + i * STEP_BYTES);  // too few for vectors
     count_ += count;
   }
 

@@ -111,7 +111,8 @@ Write(Rows, const float*, Item*, Index, Index) -> Write<Item>;
 
 // About how many steps a product of this size takes, for pacing what it fetches.
 constexpr Index product_steps(Index rows, Index columns, Index depth) {
-  return ceil_div(rows, tile_rows(TILE_VECTORS)) * ceil_div(columns, PANEL) * depth;
+  return ceil_div(rows, tile_rows(TILE_VECTORS)) * ceil_div(columns, PANEL) *
+         ceil_div(depth, STEP_DEPTH);
 }
 
 // Calls visit(first column, vectors) for panels that cover the columns, with `vectors` a
@@ -128,34 +129,56 @@ INLINE void each_panel(Index columns, Visit visit) {
   }
 }
 
+// Calls `turn` so many times, with a step of `ahead` for every STEP_DEPTH.
+template <bool UNROLLED, class Ahead, class Turn>
+INLINE void each_turn(std::size_t count, Ahead& ahead, Turn turn) {
+  if constexpr (UNROLLED) {
+    for (std::size_t n = count / STEP_DEPTH; n != 0; --n) {
+      ahead.step();
+      UNROLL for (int i = 0; i < STEP_DEPTH; ++i) turn();
+    }
+    count = opaque(count % STEP_DEPTH);
+  }
+  for (; count != 0; --count) {
+    if (count % STEP_DEPTH == 1) ahead.step();
+    turn();
+  }
+}
+
+// Rows i... of a product, where `a` begins at row i and `b` at column j.
 template <int ROWS, int VECTORS, bool PAIRS, class Finish, class Ahead>
-INLINE void multiply_tile(Index rows, Index i, Index j, Index depth, Scalars a, Rows b,
-                          const Finish& finish, Ahead& ahead) {
-  if constexpr (ROWS > 1)
-    if (rows < ROWS)
-      return multiply_tile<ROWS - 1, VECTORS, PAIRS>(rows, i, j, depth, a, b, finish, ahead);
+INLINE void multiply_tile(Index i, Index j, Index depth, Scalars a, Rows b, const Finish& finish,
+                          Ahead& ahead) {
   Vec sums[ROWS][VECTORS];
   UNROLL for (int r = 0; r < ROWS; ++r)
     UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vec{};
   // One pointer reaches four rows, and the compiler is kept from giving each its own register.
-  // Every instruction counts where another hardware thread shares the core.
-  const float *left[ceil_div(ROWS, 4)], *right = b.data + j;
-  UNROLL for (int r = 0; r < ROWS; r += 4) left[r / 4] = a.data + (i + r) * a.row;
-  Index row = a.row, third = 3 * a.row;
-  for (Index p = depth; p != 0; --p, right += b.row, row = opaque(row), third = opaque(third)) {
-    ahead.step();
+  const float *left[ceil_div(ROWS, 4)], *right = b.data;
+  UNROLL for (int r = 0; r < ROWS; r += 4) left[r / 4] = a.data + r * a.row;
+  Index rows[] = {0, a.row, 2 * a.row, 3 * a.row};
+  each_turn<(4 * ROWS >= 3 * tile_rows(VECTORS) && VECTORS > 1)>(depth, ahead, [&]() INLINED {
     Vec across[VECTORS];
     UNROLL for (int v = 0; v < VECTORS; ++v) across[v] = load(right + v * LANES);
     UNROLL for (int r = 0; r < ROWS; ++r) {
-      const Vec factor = splat(left[r / 4][r % 4 == 3 ? third : r % 4 * row]);
+      const Vec factor = splat(left[r / 4][rows[r % 4]]);
       UNROLL for (int v = 0; v < VECTORS; ++v)
-        sums[r][v] = PAIRS ? fma_of_pairs(factor, across[v], sums[r][v])
-                           : fma(factor, across[v], sums[r][v]);
+        if (PAIRS) sums[r][v] = fma_of_pairs(factor, across[v], sums[r][v]);
+        else add_product(sums[r][v], factor, across[v]);
     }
     UNROLL for (int r = 0; r < ROWS; r += 4) left[r / 4] = opaque(left[r / 4] + a.step);
-  }
+    UNROLL for (int r = 1; r < 4; ++r) if (r < ROWS) rows[r] = opaque(rows[r]);
+    right = opaque(right + b.row);
+  });
   i = opaque(i);
   UNROLL for (int r = 0; r < ROWS; ++r) finish(i + r, j, sums[r]);
+}
+
+// use(a count from 1 to MOST, as a compile-time constant)
+template <int MOST, class Use>
+INLINE void with_constant(Index count, Use use) {
+  if constexpr (MOST > 1)
+    if (count < MOST) return with_constant<MOST - 1>(count, use);
+  use(std::integral_constant<int, MOST>{});
 }
 
 // The product for the VECTORS vectors of columns from j on. With PAIRS, each number of the factors
@@ -165,16 +188,20 @@ __attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, 
                                               const Rows& right, const Finish& finisher,
                                               Ahead& lookahead) {
   constexpr int MOST = tile_rows(VECTORS);
-  const Scalars a{left.data, left.row, left.step};  // local copies stay in registers
-  const Rows b{right.data, right.row};
+  Scalars a{left.data, left.row, left.step};  // local copies stay in registers
+  const Rows b{right.data + j, right.row};
   const Finish finish = finisher;
   Ahead ahead = lookahead;
   for (Index i = 0; i < rows;) {
     // The last two tiles share their rows evenly: a thin one would wait on its own sums.
     const Index rest = rows - i;
-    const Index count = rest >= 2 * MOST ? MOST : rest > MOST ? (rest + 1) / 2 : rest;
-    multiply_tile<MOST, VECTORS, PAIRS>(count, i, j, depth, a, b, finish, ahead);
-    i += count;
+    const Index count = __builtin_expect(rest >= 2 * MOST, 1) ? MOST
+                        : rest > MOST                         ? (rest + 1) / 2
+                                                              : rest;
+    with_constant<MOST>(count, [&](auto tall) INLINED {
+      multiply_tile<tall, VECTORS, PAIRS>(i, j, depth, a, b, finish, ahead);
+      i += tall, a.data += tall * a.row;
+    });
   }
   lookahead = ahead;
 }

@@ -12,14 +12,6 @@ INLINE Index within(std::int64_t index, Index count) {
   return std::min<Index>(std::uint32_t(index), count - 1);
 }
 
-// use(the count, from 1 to GROUP, as a compile-time constant)
-template <int COUNT = GROUP, class Use>
-INLINE void with_channels(Index count, Use use) {
-  if constexpr (COUNT > 1)
-    if (count < COUNT) return with_channels<COUNT - 1>(count, use);
-  use(std::integral_constant<int, COUNT>{});
-}
-
 template <int CHANNELS, class Item>
 void interleave(const Item* __restrict from, Index channel_stride, Index step,
                 float* __restrict to, Index count) {
@@ -43,7 +35,7 @@ template <bool TO_GROUPS>
 void reorder(const PatchTables& t, const float* from, float* to) {
   const Index size = t.size, channels = t.channels;
   for (Index group = 0; group < t.groups; ++group)
-    with_channels(t.channels_of(group), [&](auto count) {
+    with_constant<GROUP>(t.channels_of(group), [&](auto count) {
       for (Index v = 0; v < size; ++v) {
         const Index plain = v * channels + GROUP * group, grouped = GROUP * size * group + v * count;
         std::memcpy(to + (TO_GROUPS ? grouped : plain), from + (TO_GROUPS ? plain : grouped),
@@ -116,7 +108,7 @@ INLINE void PatchGather::each_patch_vertex(Piece piece, Index first_patch, Index
 
 void PatchGather::read(const Array& x, Piece piece) {
   x.typed(piece.start_in(x), [&](auto* from) {
-    with_channels(t_.channels_of(piece.group), [&](auto channels) {
+    with_constant<GROUP>(t_.channels_of(piece.group), [&](auto channels) {
       interleave<channels>(from, x.stride[1], x.stride[2], source_, t_.vertices);
     });
   });
@@ -163,7 +155,7 @@ void PatchGather::add(const PatchGather& other, Index first, Index count) {
 }
 
 void PatchGather::write(const Array& x, Piece piece, Index first, Index count) const {
-  with_channels(t_.channels_of(piece.group), [&](auto channels) {
+  with_constant<GROUP>(t_.channels_of(piece.group), [&](auto channels) {
     separate<channels>(source_ + first * GROUP, x.floats() + piece.start_in(x) + first, x.stride[1],
                        count);
   });

@@ -118,6 +118,16 @@ INLINE Vec fma(Vec a, Vec b, Vec c) {
 #endif
 }
 
+// sum += a * b, in sum's own register and in the order written. Left to itself, the compiler
+// shuffles an unrolled tile's sums between registers.
+INLINE void add_product(Vec& sum, Vec a, Vec b) {
+#if defined(__AVX512F__) || (defined(__AVX2__) && !defined(FASTOPS_WIDE))
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum += a * b;
+#endif
+}
+
 // Where each lane of a and b holds two bfloat16: c plus both of their products. Only some
 // processors with AVX-512 have this, so it is written as the instruction itself.
 #if defined(__AVX512F__)

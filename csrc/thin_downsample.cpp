@@ -8,12 +8,12 @@ constexpr int MOST_CHANNELS = 12, TILE = REGISTERS == 32 ? MOST_CHANNELS : MOST_
 // Up to a vector of a row of the image, and where its sums go in a band.
 struct Piece {
   Index offset, place;
-  int lanes[2];  // in this row and in the one below
+  int lanes[4];  // in this row and the one below, then in those of the next plane
 };
 
 struct Pass {
-  const float *image, *weights;  // the latter as (depth, row, image's channel, channel, side)
-  Index image_channels, channels, planes, channel, plane, row;
+  const float *image, *weights;  // the latter as (image's channel, depth, row, channel, side)
+  Index image_channels, channels, channel, plane, row;
   Rows left, right;
 };
 
@@ -26,21 +26,23 @@ void sum_pieces(const Pass& pass, Index first, const Piece (&pieces)[2], Ahead& 
   Vec sums[ROWS][2];
   UNROLL for (int r = 0; r < ROWS; ++r) sums[r][0] = sums[r][1] = Vec{};
   const float* weights = pass.weights + 2 * first;
-  for (Index pair = 0; pair < 2 * pass.planes; ++pair) {
-    const float* from = pass.image + pair / 2 * pass.plane + pair % 2 * pass.row;
-    for (Index c = pass.image_channels; c > 0; --c, from += pass.channel) {
-      ahead.step();
+  const float* from[] = {pass.image + pieces[0].offset, pass.image + pieces[1].offset};
+  const Index offsets[] = {0, pass.row, pass.plane, pass.plane + pass.row};
+  for (Index c = pass.image_channels; c != 0; --c) {
+    ahead.step();
+    UNROLL for (int pair = 0; pair < 4; ++pair) {
       Vec x[2];
       UNROLL for (int v = 0; v < 2; ++v) {
-        const float* at = from + pieces[v].offset;
-        x[v] = in_register(WHOLE ? load(at) : load(at, pieces[v].lanes[pair % 2]));
+        const float* at = from[v] + offsets[pair];
+        x[v] = in_register(WHOLE ? load(at) : load(at, pieces[v].lanes[pair]));
       }
       UNROLL for (int r = 0; r < ROWS; ++r) {
-        const Vec factor = splat_pair(weights + 2 * r);
-        UNROLL for (int v = 0; v < 2; ++v) sums[r][v] = fma(factor, x[v], sums[r][v]);
+        const Vec factor = splat_pair(weights + 2 * (pair * MOST_CHANNELS + r));
+        UNROLL for (int v = 0; v < 2; ++v) add_product(sums[r][v], factor, x[v]);
       }
-      weights += 2 * pass.channels;
     }
+    weights += 8 * MOST_CHANNELS;
+    UNROLL for (int v = 0; v < 2; ++v) from[v] = opaque(from[v] + pass.channel);
   }
   lookahead = ahead;
   const Index places[] = {pieces[0].place, pieces[1].place};
@@ -54,29 +56,29 @@ void sum_band(const Pass& pass, const Array& image, const Band& band, const Line
   const Index length = image.size[4], width = ceil_div(length, 2);
   const Index tiles =
       ceil_div(band.rows * ceil_div(length, LANES), 2) * ceil_div(pass.channels, TILE);
-  Ahead ahead = upcoming.spread_over(tiles * 4 * pass.image_channels);
+  const bool has_next_plane = 2 * band.d + 1 < image.size[2];
+  Ahead ahead = upcoming.spread_over(tiles * pass.image_channels);
   for (Index r = 0, w = 0; r < band.rows;) {
-    Piece pieces[2] = {{}, {0, band.voxels, {0, 0}}};
+    Piece pieces[2] = {{}, {0, band.voxels, {}}};
     for (int v = 0; v < 2 && r < band.rows; ++v) {
       const int lanes = int(std::min<Index>(LANES, length - w));
-      const bool has_below = 2 * (band.h + r) + 1 < image.size[3];
-      pieces[v] = {2 * r * pass.row + w, r * width + w / 2, {lanes, has_below ? lanes : 0}};
+      const int below = 2 * (band.h + r) + 1 < image.size[3] ? lanes : 0;
+      pieces[v] = {2 * r * pass.row + w, r * width + w / 2,
+                   {lanes, below, has_next_plane * lanes, has_next_plane * below}};
       if ((w += LANES) >= length) w = 0, ++r;
     }
-    const bool whole = pieces[0].lanes[1] == LANES && pieces[1].lanes[1] == LANES;
+    const bool whole = pieces[0].lanes[3] == LANES && pieces[1].lanes[3] == LANES;
     for (Index first = 0; first < pass.channels; first += TILE)
       (whole ? sum_pieces<TILE, true> : sum_pieces<TILE, false>)(pass, first, pieces, ahead);
   }
 }
 
 std::vector<float> in_order_of_use(const Layout& n, const Array& weight) {
-  std::vector<float> ordered;
-  ordered.reserve(n.channels * n.corners);
-  for (Index pair = 0; pair < 4; ++pair)
-    for (Index i = 0; i < n.image_channels; ++i)
-      for (Index c = 0; c < n.channels; ++c)
-        for (Index side : {0, 1})
-          ordered.push_back(weight.floats()[c * n.corners + 8 * i + 2 * pair + side]);
+  std::vector<float> ordered(n.corners * MOST_CHANNELS);
+  for (Index pair = 0; pair < n.corners / 2; ++pair)
+    for (Index c = 0; c < n.channels; ++c)
+      std::copy_n(weight.floats() + c * n.corners + 2 * pair, 2,
+                  &ordered[2 * (pair * MOST_CHANNELS + c)]);
   return ordered;
 }
 
@@ -99,8 +101,7 @@ void thin_downsample(int threads, const Layout& n, const Array& image, const Arr
     upcoming.add_image(image, n.band(std::min(number + 1, n.bands() - 1)), {0, n.image_channels});
     const Rows left{memory[thread], n.row}, right = left.from(n.channels);
     sum_band({image.floats() + ImageRows(image, band, 0).start, weights.data(), n.image_channels,
-              n.channels, std::min<Index>(2, image.size[2] - 2 * band.d), image.stride[1],
-              image.stride[2], image.stride[3], left, right},
+              n.channels, image.stride[1], image.stride[2], image.stride[3], left, right},
              image, band, upcoming);
     for (Index c = 0; c < n.channels; ++c)
       map.typed(start_in(map, band) + c * map.stride[1], [&](auto* to) INLINED {
