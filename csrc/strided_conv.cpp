@@ -115,16 +115,9 @@ void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Ma
       w.upcoming.add_maps(maps);
       const Index steps = product_steps(group.corners(), band.voxels, n.channels);
       auto ahead = w.upcoming.spread_over(steps + n.zip_steps(band, group));
-      each_panel(band.voxels, [&](Index j, auto vectors) {
-        // With one group each panel is used once, and they can all share the first cache.
-        const Rows panel{w.maps.data + (n.groups > 1 ? j * n.channels : 0), vectors * LANES};
-        if (g == 0 && j + panel.row <= band.voxels)
-          read_maps(maps, band, j, vectors * LANES, panel);
-        else if (g == 0) read_maps(maps, band, j, band.voxels - j, panel);
-        multiply_panel<vectors>(group.corners(), 0, n.channels,
-                                {weight.floats() + 8 * group.first, 1, n.corners}, panel,
-                                Assign{{w.corners.data + j, n.row}}, ahead);
-      });
+      if (g == 0) read_maps(maps, band, 0, band.voxels, w.maps);
+      multiply(group.corners(), band.voxels, n.channels,
+               {weight.floats() + 8 * group.first, 1, n.corners}, w.maps, Assign{w.corners}, ahead);
       write_image(w.corners, band, group, bias, addend, image, ahead);
     }
   });
