@@ -56,9 +56,9 @@ struct Array : Shape {
     else use(floats() + offset);
   }
 
-  // Whether the axes from `first` on form one run of memory.
-  bool contiguous_from(int first) const {
-    Index run = 1;
+  // Whether the axes from `first` on form one run of memory, with elements `step` apart.
+  bool contiguous_from(int first, Index step = 1) const {
+    Index run = step;
     for (int axis = rank - 1; axis >= first; run *= size[axis--])
       if (size[axis] > 1 && stride[axis] != run) return false;
     return true;

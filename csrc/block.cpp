@@ -17,8 +17,9 @@ struct Workspace : BlockWorkspace {
 // Writes a chunk of y. With `far`, that is in y's place where y is float32. If SUMS, `mixed`
 // becomes y - centre (y itself without a skip), which is added up.
 template <bool FAR, bool SUMS, class Item>
-void activate(Workspace& w, Index sample, Index first, Index count, const Slice& x,
-              const Slice& far, Item* y, Index plane, const Slice& next_y) {
+__attribute__((noinline)) void activate(Workspace& w, Index sample, Index first, Index count,
+                                        const Slice& x, const Slice& far, Item* y, Index plane,
+                                        const Slice& next_y) {
   const BlockInputs& in = w.in;
   const Vec skip = splat(in.skip);
   const float* biases = in.vector(in.bias, sample);
@@ -54,10 +55,12 @@ void finish_slice(Workspace& w, Index sample, const Slice& x, const Slice& far, 
       w.begin_chunk(x, sample, first, count);
       w.mix_chunk(sample, count);
       y.typed(0, first, [&](auto* to) {
-        using Item = std::remove_pointer_t<decltype(to)>;
-        const auto run = in.far ? wants_sums ? activate<true, true, Item> : activate<true, false, Item>
-                                : wants_sums ? activate<false, true, Item> : activate<false, false, Item>;
-        run(w, sample, first, count, x, far, to, y.volume.stride[1], next_y);
+        with_flag(bool(in.far), [&](auto has_far) {
+          with_flag(wants_sums, [&](auto sums) {
+            activate<decltype(has_far)::value, sums>(w, sample, first, count, x, far, to,
+                                                     y.volume.stride[1], next_y);
+          });
+        });
       });
     } else if (wants_sums) {
       w.begin_chunk<true>(x, sample, first, count);

@@ -177,14 +177,12 @@ void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, co
     for (Index c = 0; c < channels; ++c)
       chunk_or_zeros(bool(grad.y), grad_y, c, first, [&](auto* of_y) INLINED {
         chunk_or_zeros(bool(grad.passed), passed, c, first, [&](auto* added) INLINED {
-          const auto run = [&](auto weighted) INLINED {
+          with_flag(bool(in.weight), [&](auto weighted) INLINED {
             gather<weighted>(w, c, count, pulled ? w.total[c] : ZEROS,
                              pulled ? grad.push[sample * channels + c] : 0, of_y, added,
                              grad.spectrum ? synthesised.floats(c) + first : ZEROS,
                              in.far ? u.floats(c) + first : w.mixed[c]);
-          };
-          if (in.weight) run(std::true_type{});
-          else run(std::false_type{});
+          });
         });
       });
     grad_x.typed(0, first, [&](auto* to) {

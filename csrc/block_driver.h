@@ -16,7 +16,8 @@ static_assert(CHUNK % PANEL == 0);
 // As each_part, with one more argument: the vector's number, if the chunk is whole, or else 0.
 template <class Visit>
 INLINE void each_of_chunk(Index count, Visit visit) {
-  if (count < CHUNK) return each_part(count, [&](Index i, auto lanes) INLINED { visit(i, lanes, 0); });
+  if (count < CHUNK)
+    return each_part(count, [&](Index i, auto lanes) INLINED { visit(i, lanes, 0); });
   _Pragma("GCC unroll 48") for (int turn = 0; turn < CHUNK / LANES; ++turn)
     visit(turn * LANES, Whole{}, turn);
 }
@@ -262,12 +263,14 @@ struct BlockWorkspace {
     given.typed(0, first, [&](auto* from) INLINED {
       float* to = centred.data;
       for (Index c = 0; c < channels; ++c, from += plane, to += CHUNK_ROW) {
+        const Vec centre = splat(centres[c]);
         Vec two[2] = {};  // sums, since one would wait for each addition
-        each_of_chunk(count, [&, centre = splat(centres[c])](Index i, auto lanes, int turn) INLINED {
+        each_of_chunk(count, [&](Index i, auto lanes, int turn) INLINED {
           const Vec value = keep(load(from + i, lanes) - centre, lanes);
           store(to + i, value);
           if (SUMS) two[turn % 2] += value;
-          if (SUMS && turn * LANES * sizeof *from % CACHE_LINE == 0) prefetch(from, (CHUNK + i) * sizeof *from);
+          if (SUMS && turn * LANES * sizeof *from % CACHE_LINE == 0)
+            prefetch(from, (CHUNK + i) * sizeof *from);
         });
         if (SUMS) sums.add_alone(c, two[0] + two[1]);
       }

@@ -148,6 +148,17 @@ void DepthTransform::analyse(float* sheets, Index first, Index count, float scal
   each_strip(sheets, count, [&](Rows planes, Rows waves, Index columns, float* folded, auto& idle) {
     g_.depth.analyse(planes, waves, columns, folded, idle);
   });
+  to_spectrum(first, count, scale);
+}
+
+void DepthTransform::synthesise(float* sheets, Index first, Index count, float scale) {
+  from_spectrum(first, count, scale);
+  each_strip(sheets, count, [&](Rows planes, Rows waves, Index columns, float*, auto& idle) {
+    g_.depth.synthesise(waves, planes, columns, idle);
+  });
+}
+
+void DepthTransform::to_spectrum(Index first, Index count, float scale) {
   const Index row = g_.sheet_row, side = 2 * g_.width.modes, columns = g_.bundle * g_.height.waves;
   const float* signs = signs_;
   each_depth_frequency(first, count, [&](float* amplitudes, float* values, Workspace& w, Index f) {
@@ -173,7 +184,7 @@ void DepthTransform::analyse(float* sheets, Index first, Index count, float scal
   });
 }
 
-void DepthTransform::synthesise(float* sheets, Index first, Index count, float scale) {
+void DepthTransform::from_spectrum(Index first, Index count, float scale) {
   const Index row = g_.sheet_row, side = 2 * g_.width.modes, columns = g_.bundle * g_.height.waves;
   const float* signs = signs_;
   each_depth_frequency(first, count, [&](float* amplitudes, float* values, Workspace& w, Index f) {
@@ -199,9 +210,6 @@ void DepthTransform::synthesise(float* sheets, Index first, Index count, float s
           if (waves[i]) store(waves[i] + j, scale * sums[i]);
       }
     });
-  });
-  each_strip(sheets, count, [&](Rows planes, Rows waves, Index columns, float*, auto& idle) {
-    g_.depth.synthesise(waves, planes, columns, idle);
   });
 }
 

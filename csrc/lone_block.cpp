@@ -30,6 +30,26 @@ Array strided(const Packed<float>& packed) {
   return array;
 }
 
+// Without a spectrum, any run of voxels will do for a slice. So where planes are too small to be
+// worth a visit, contiguous and channels-last volumes are cut anew.
+void reslice(std::initializer_list<Array*> volumes) {
+  constexpr Index SHORTEST = 256, LONGEST = 8192;  // voxels
+  const Array& x = **volumes.begin();
+  const Index plane = x.size[3] * x.size[4], voxels = x.size[2] * plane;
+  if (plane >= SHORTEST) return;
+  const auto step_of = [](const Array* x) { return x->contiguous_from(2) ? 1 : x->size[1]; };
+  for (const Array* each : volumes)
+    if (each->rank != 5 || each->size != x.size || !each->contiguous_from(2, step_of(each))) return;
+  Index length = 2 * SHORTEST;
+  while (length <= LONGEST && voxels % length) ++length;
+  if (length > LONGEST) return;
+  for (Array* each : volumes) {
+    const Index step = step_of(each);
+    each->size[2] = voxels / length, each->size[3] = 1, each->size[4] = length;
+    each->stride[2] = each->stride[3] = length * step, each->stride[4] = step;
+  }
+}
+
 // What the three kernels pass to each other, or its gradients.
 struct Between {
   Doubles mean, covariance, scale;
@@ -65,6 +85,7 @@ bool lone_block(int threads, std::optional<Bases> bases, bool skip, double eps,
                 Array folded) {
   const Between k = kept_in(moments, folded, bases, x, mixer);
   sampled_mean(threads, x, k.centre);
+  if (!bases) reslice({&x, &y});
   block(threads, bases, true, x, k.centre, {}, {}, {}, {}, k.spectrum, k.mean, k.covariance);
   const bool cancels =
       fold_norm(threads, eps, most_cancellation, k.mean, k.covariance, k.spectrum, mixer, weight,
@@ -79,6 +100,7 @@ void lone_block_backward(int threads, std::optional<Bases> bases, bool skip, boo
                          Array folded, Array grad_y, Array grad_x, Maybe grad_mixer,
                          Maybe grad_weight, Maybe grad_bias, Array grad_gain, Array grad_shift) {
   const Between k = kept_in(moments, folded, bases, x, mixer);
+  if (!bases) reslice({&x, &grad_y, &grad_x});
   std::vector<double> doubles(moments.count());
   const Scratch floats(folded.count());
   const Between g(bases, x, {doubles.data(), moments.count()}, {floats, folded.count()});

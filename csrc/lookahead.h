@@ -73,7 +73,8 @@ class LineList {
     const Index span = start + bytes - first;
     const Index count = std::min<Index>(ceil_div(span, STEP_BYTES), CAPACITY - count_);
     std::uintptr_t* to = entries_.data() + count_;
-    for (Index i = 0; i < count; ++i) to[i] = opaque(first + i * STEP_BYTES);  // too few for vectors
+    // Hidden from the vectoriser, whose set-up would take longer than these few.
+    for (Index i = 0; i < count; ++i) to[i] = opaque(first + i * STEP_BYTES);
     count_ += count;
   }
 

@@ -173,14 +173,6 @@ INLINE void multiply_tile(Index i, Index j, Index depth, Scalars a, Rows b, cons
   UNROLL for (int r = 0; r < ROWS; ++r) finish(i + r, j, sums[r]);
 }
 
-// use(a count from 1 to MOST, as a compile-time constant)
-template <int MOST, class Use>
-INLINE void with_constant(Index count, Use use) {
-  if constexpr (MOST > 1)
-    if (count < MOST) return with_constant<MOST - 1>(count, use);
-  use(std::integral_constant<int, MOST>{});
-}
-
 // The product for the VECTORS vectors of columns from j on. With PAIRS, each number of the factors
 // is two bfloat16, from neighbouring depths.
 template <int VECTORS, bool PAIRS = false, class Finish, class Ahead>

@@ -15,7 +15,9 @@ constexpr Index GROUP = 4;  // channels
 // One group of one sample.
 struct Piece {
   Index sample, group;
-  Index start_in(const Array& x) const { return sample * x.stride[0] + GROUP * group * x.stride[1]; }
+  Index start_in(const Array& x) const {
+    return sample * x.stride[0] + GROUP * group * x.stride[1];
+  }
 };
 
 struct PatchTables {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #ifdef __AVX2__
 #include <immintrin.h>
@@ -43,6 +44,20 @@ template <class Word>
 INLINE Word opaque(Word x) {
   asm volatile("" : "+r"(x));
   return x;
+}
+
+// use(the count as a compile-time constant), or MOST for any more. The least is 1.
+template <int MOST, class Use>
+INLINE void with_constant(Index count, Use use) {
+  if constexpr (MOST > 1)
+    if (count < MOST) return with_constant<MOST - 1>(count, use);
+  use(std::integral_constant<int, MOST>{});
+}
+
+template <class Use>
+INLINE void with_flag(bool flag, Use use) {
+  if (flag) use(std::true_type{});
+  else use(std::false_type{});
 }
 
 // Keeps a loaded vector in a register, where the optimiser would load it again for each use.

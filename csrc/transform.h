@@ -68,6 +68,11 @@ class DepthTransform {
   void analyse(float* sheets, Index first, Index count, float scale);
   void synthesise(float* sheets, Index first, Index count, float scale);
 
+  // The same without the pass along the depth: `amplitudes` has a sheet for each of its waves.
+  float* amplitudes() const { return amplitudes_; }
+  void to_spectrum(Index first, Index count, float scale);
+  void from_spectrum(Index first, Index count, float scale);
+
  private:
   struct Workspace {
     Scratch folded;

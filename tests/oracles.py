@@ -59,6 +59,11 @@ def _pointwise(x, weights):
     return shared_mix(x, weights["point.weight"]) + weights["point.bias"][:, None, None, None]
 
 
+def activation(x, weights):
+    z = _pointwise(x, weights)
+    return normalise_and_activate(z, weights["norm.weight"], weights["norm.bias"])
+
+
 def block(x, weights, layer):
     """`layer` is the block's spectral layer, of which only the options are read."""
     spectrum = dht(x, layer.modes, layer.norm)
@@ -76,8 +81,7 @@ def network(image, weights, layers):
     x = F.pad(image, (0, w % 2, 0, h % 2, 0, d % 2))
     x = F.conv3d(x, weights["down.weight"], weights["down.bias"], stride=2)
     x = normalise_and_activate(x, weights["stem.0.norm.weight"], weights["stem.0.norm.bias"])
-    x = _pointwise(x, _under(weights, "stem.1."))
-    maps = [normalise_and_activate(x, weights["stem.1.norm.weight"], weights["stem.1.norm.bias"])]
+    maps = [activation(x, _under(weights, "stem.1."))]
     for i, layer in enumerate(layers):
         maps.append(block(maps[-1], _under(weights, f"blocks.{i}."), layer))
     logits = F.conv_transpose3d(torch.cat(maps, 1), weights["head.weight"], weights["head.bias"], 2)

@@ -227,8 +227,15 @@ def test_channels_last_volumes_and_gradients(backend, sizes, channels, dtype, la
     assert all(map(torch.equal, got, value_and_gradients(block, x, gradient)))
 
 
+@pytest.mark.parametrize("shape", [(238, 11, 7), (8209, 1, 1), (64, 4, 4)])
+@pytest.mark.parametrize("layout", [torch.clone, channels_last, cropped])
+def test_activation_on_many_small_planes(threads, shape, layout):
+    layer, x = disturbed(Activation3d(3)), layout(torch.randn(2, 3, *shape))
+    assert_module_matches(layer, oracles.activation, x, make_gradient=gradient_like(layout))
+
+
 @on_each_cpu
-@pytest.mark.parametrize("shape", [(3, 1, 1), (1, 1, 40), (1, 40, 1), (9, 20, 21)])
+@pytest.mark.parametrize("shape", [(3, 1, 1), (1, 1, 40), (1, 40, 1), (9, 20, 21), (220, 7, 1)])
 @pytest.mark.parametrize("mix", [False, True])
 def test_channels_last_activation_equals_the_contiguous_one(backend, threads, shape, mix):
     layer, (x, gradient) = disturbed(Activation3d(9, mix)), backend.randn(2, 2, 9, *shape)

@@ -87,6 +87,14 @@ def test_few_slices_along_the_last_axis(threads, side, channels):
     check_both_ways(torch, (1, channels), (130, 131, side), (5, 9, side // 2))
 
 
+@on_each_cpu
+@given(st.integers(30, 130), shapes_and_modes((30, 33, 33)), st.integers(1, 7))
+def test_deep_stacks_of_small_planes(backend, depth, sizes, channels):
+    shape, modes = sizes
+    for layout in (torch.clone, lambda x: torch.cat([x, x], 3)[:, :, :, : x.shape[3]]):
+        check_both_ways(backend, (2, channels), (depth, *shape[1:]), modes, layout=layout)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision(backend, dtype):
     check_both_ways(backend, (2,), (4, 7, 19), (2, 2, 3), dtype=dtype)

@@ -12,7 +12,6 @@ from ..precision import cast
 from ..registration import register
 from ..shapes import new_gradients
 from ..summary import Affine, Summarised
-from . import reference
 
 
 def fold_norm(
@@ -22,9 +21,6 @@ def fold_norm(
 
     A matrix in far's place stands for its product with x's spectrum.
     """
-    if backend == "reference":
-        far = None if far is None else reference.as_spectrum(far, x.spectrum)
-        return reference.fold_norm(x, point, far, norm)
     centre, weight, bias, waves, _ = _fold(
         *(x.values.detach(), x.mean, x.covariance, None if far is None else x.spectrum, far),
         *(*folded_parameters(point, norm), norm.eps, backend),
