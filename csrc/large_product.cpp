@@ -7,6 +7,16 @@ constexpr Index MOST_DEPTH = 6144 / PANEL;  // of a panel, which stays in the fi
 // With so few rows, copying the right factor would take longer than multiplying it.
 constexpr Index FEW_ROWS = 8, FEW_ROWS_DEPTH = 32;
 
+// The next panel is fetched meanwhile: its rows are too many for the processor to foresee.
+template <int VECTORS>
+INLINE void copy_panel(const float* from, Index row, Rows to, Index rows) {
+  constexpr Index BYTES = VECTORS * sizeof(Vec);
+  for (Index r = 0; r < rows; ++r, from += row) {
+    UNROLL for (int v = 0; v < VECTORS; ++v) store(to[r] + v * LANES, load(from + v * LANES));
+    UNROLL for (Index i = 0; i < BYTES; i += CACHE_LINE) prefetch(from, 2 * BYTES - 1 - i);
+  }
+}
+
 // For factors that both have their depth in one run, and at least a vector of columns.
 void inner_products(Index rows, Index columns, Index depth, Scalars a, Scalars b, Rows to) {
   each_vector(columns, [&](Index j) {
@@ -41,6 +51,8 @@ void large_product(Index rows, Index columns, Index depth, Scalars a, Scalars b,
         const Index count = std::min(step, depth - p), width = std::min(panel.row, columns - j);
         const float* corner = b.data + p * b.row + j * b.step;
         if (in_place && width == panel.row) panel = {const_cast<float*>(corner), b.row};
+        else if (b.step == 1 && width == panel.row)
+          copy_panel<vectors>(corner, b.row, panel, count);
         else copy_padded({corner, b.row, b.step}, panel, count, width);
         multiply_panel<vectors>(
             std::min(band, rows - i), 0, count, {a.data + i * a.row + p * a.step, a.row, a.step},
