@@ -9,7 +9,7 @@
 namespace fastops::strided {
 
 constexpr Index BAND_VOXELS = 192;
-constexpr Index STEP_FLOATS = 8 * LANES;  // zipping these takes about as long as a product's step
+constexpr Index STEP_FLOATS = 4 * LANES;  // zipping these takes about as long as a product's step
 
 using Ahead = LineList::Cursor;
 
@@ -172,12 +172,17 @@ template <class Visit>
 INLINE void each_image_part(Index rows, Index length, Index step, Ahead& lookahead, Visit visit) {
   Ahead ahead = lookahead;
   for (Index r = 0; r < rows; ++r) {
-    for (Index i = 0; i < length; i += STEP_FLOATS) ahead.step();
-    Index corner = r * ceil_div(length, 2);
-    each_part(length, [&](Index i, auto lanes) INLINED {
-      visit(r * step + i, corner, lanes);
-      corner += LANES / 2;
-    });
+    Index at = r * step, corner = r * ceil_div(length, 2), rest = length;
+    const auto next = [&](Index, auto lanes) INLINED {
+      visit(at, corner, lanes);
+      at += LANES, corner += LANES / 2;
+    };
+    for (; rest >= STEP_FLOATS; rest -= STEP_FLOATS) {
+      ahead.step();
+      UNROLL for (int i = 0; i < STEP_FLOATS; i += LANES) next(i, Whole{});
+    }
+    if (rest) ahead.step();
+    each_part(rest, next);
   }
   lookahead = ahead;
 }

@@ -10,7 +10,7 @@
 namespace fastops {
 
 inline constexpr Index CACHE_LINE = 64;
-inline constexpr Index STEP_DEPTH = 4;  // of a product's tile, between two steps
+inline constexpr Index STEP_DEPTH = 2;  // of a product's tile, between two steps
 inline constexpr Index STEP_BYTES = 4 * sizeof(Vec);
 
 INLINE void fetch_step(std::uintptr_t address) {

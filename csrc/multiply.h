@@ -133,11 +133,13 @@ INLINE void each_panel(Index columns, Visit visit) {
 template <bool UNROLLED, class Ahead, class Turn>
 INLINE void each_turn(std::size_t count, Ahead& ahead, Turn turn) {
   if constexpr (UNROLLED) {
-    for (std::size_t n = count / STEP_DEPTH; n != 0; --n) {
-      ahead.step();
-      UNROLL for (int i = 0; i < STEP_DEPTH; ++i) turn();
-    }
-    count = opaque(count % STEP_DEPTH);
+    constexpr int TOGETHER = 2 * STEP_DEPTH;
+    for (std::size_t n = count / TOGETHER; n != 0; --n)
+      UNROLL for (int i = 0; i < TOGETHER; ++i) {
+        if (i % STEP_DEPTH == 0) ahead.step();
+        turn();
+      }
+    count = opaque(count % TOGETHER);
   }
   for (; count != 0; --count) {
     if (count % STEP_DEPTH == 1) ahead.step();

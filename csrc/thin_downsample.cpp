@@ -29,8 +29,8 @@ void sum_pieces(const Pass& pass, Index first, const Piece (&pieces)[2], Ahead& 
   const float* from[] = {pass.image + pieces[0].offset, pass.image + pieces[1].offset};
   const Index offsets[] = {0, pass.row, pass.plane, pass.plane + pass.row};
   for (Index c = pass.image_channels; c != 0; --c) {
-    ahead.step();
     UNROLL for (int pair = 0; pair < 4; ++pair) {
+      if (pair % 2 == 0) ahead.step();
       Vec x[2];
       UNROLL for (int v = 0; v < 2; ++v) {
         const float* at = from[v] + offsets[pair];
@@ -57,7 +57,7 @@ void sum_band(const Pass& pass, const Array& image, const Band& band, const Line
   const Index tiles =
       ceil_div(band.rows * ceil_div(length, LANES), 2) * ceil_div(pass.channels, TILE);
   const bool has_next_plane = 2 * band.d + 1 < image.size[2];
-  Ahead ahead = upcoming.spread_over(tiles * pass.image_channels);
+  Ahead ahead = upcoming.spread_over(tiles * 2 * pass.image_channels);
   for (Index r = 0, w = 0; r < band.rows;) {
     Piece pieces[2] = {{}, {0, band.voxels, {}}};
     for (int v = 0; v < 2 && r < band.rows; ++v) {
