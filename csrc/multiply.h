@@ -194,8 +194,8 @@ __attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, 
                                                               : rest;
     with_constant<MOST>(count, [&](auto tall) INLINED {
       multiply_tile<tall, VECTORS, PAIRS>(i, j, depth, a, b, finish, ahead);
-      i += tall, a.data += tall * a.row;
     });
+    i += count, a.data += count * a.row;
   }
   lookahead = ahead;
 }

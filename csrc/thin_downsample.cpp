@@ -14,6 +14,7 @@ struct Piece {
 struct Pass {
   const float *image, *weights;  // the latter as (image's channel, depth, row, channel, side)
   Index image_channels, channels, channel, plane, row;
+  bool has_next_plane;
   Rows left, right;
 };
 
@@ -27,7 +28,8 @@ void sum_pieces(const Pass& pass, Index first, const Piece (&pieces)[2], Ahead& 
   UNROLL for (int r = 0; r < ROWS; ++r) sums[r][0] = sums[r][1] = Vec{};
   const float* weights = pass.weights + 2 * first;
   const float* from[] = {pass.image + pieces[0].offset, pass.image + pieces[1].offset};
-  const Index offsets[] = {0, pass.row, pass.plane, pass.plane + pass.row};
+  const Index plane = pass.has_next_plane ? pass.plane : 0;
+  const Index offsets[] = {0, pass.row, plane, plane + pass.row};
   for (Index c = pass.image_channels; c != 0; --c) {
     UNROLL for (int pair = 0; pair < 4; ++pair) {
       if (pair % 2 == 0) ahead.step();
@@ -56,7 +58,6 @@ void sum_band(const Pass& pass, const Array& image, const Band& band, const Line
   const Index length = image.size[4], width = ceil_div(length, 2);
   const Index tiles =
       ceil_div(band.rows * ceil_div(length, LANES), 2) * ceil_div(pass.channels, TILE);
-  const bool has_next_plane = 2 * band.d + 1 < image.size[2];
   Ahead ahead = upcoming.spread_over(tiles * 2 * pass.image_channels);
   for (Index r = 0, w = 0; r < band.rows;) {
     Piece pieces[2] = {{}, {0, band.voxels, {}}};
@@ -64,7 +65,7 @@ void sum_band(const Pass& pass, const Array& image, const Band& band, const Line
       const int lanes = int(std::min<Index>(LANES, length - w));
       const int below = 2 * (band.h + r) + 1 < image.size[3] ? lanes : 0;
       pieces[v] = {2 * r * pass.row + w, r * width + w / 2,
-                   {lanes, below, has_next_plane * lanes, has_next_plane * below}};
+                   {lanes, below, pass.has_next_plane * lanes, pass.has_next_plane * below}};
       if ((w += LANES) >= length) w = 0, ++r;
     }
     const bool whole = pieces[0].lanes[3] == LANES && pieces[1].lanes[3] == LANES;
@@ -101,7 +102,8 @@ void thin_downsample(int threads, const Layout& n, const Array& image, const Arr
     upcoming.add_image(image, n.band(std::min(number + 1, n.bands() - 1)), {0, n.image_channels});
     const Rows left{memory[thread], n.row}, right = left.from(n.channels);
     sum_band({image.floats() + ImageRows(image, band, 0).start, weights.data(), n.image_channels,
-              n.channels, image.stride[1], image.stride[2], image.stride[3], left, right},
+              n.channels, image.stride[1], image.stride[2], image.stride[3],
+              2 * band.d + 1 < image.size[2], left, right},
              image, band, upcoming);
     for (Index c = 0; c < n.channels; ++c)
       map.typed(start_in(map, band) + c * map.stride[1], [&](auto* to) INLINED {
