@@ -22,15 +22,38 @@ struct Workspace {
         partner_rows(n.channels), upcoming(n) {}
 };
 
+// Each group's weights in one run. As given, a wide layer's would all fall into a few cache sets.
+class GroupWeights {
+ public:
+  GroupWeights(const Layout& n, const Array& weight) : n_(n), memory_(n.channels * n.corners) {
+    for (Index g = 0; g < n.groups; ++g)
+      for (Index c = 0, corners = n.group(g).corners(); c < n.channels; ++c)
+        copy_run(weight.floats() + c * n.corners + 8 * n.group(g).first, 1, start(g) + c * corners,
+                 1, corners);
+  }
+
+  // (the maps' channels from `first` on, the group's corners)
+  Scalars of(Index g, Index first = 0) const {
+    const Index corners = n_.group(g).corners();
+    return {start(g) + first * corners, corners, 1};
+  }
+
+ private:
+  float* start(Index g) const { return memory_ + n_.channels * 8 * n_.group(g).first; }
+
+  const Layout& n_;
+  Scratch memory_;
+};
+
 // Adds a group's share to the maps, which are written with the last.
 void add_to_maps(const Layout& n, const Workspace& w, const Band& band, Index g,
-                 const Array& weight, const Maybe& bias, const std::vector<Array>& maps,
+                 const GroupWeights& weights, const Maybe& bias, const std::vector<Array>& maps,
                  Ahead& ahead) {
   const Group group = n.group(g);
   Index first = 0;
   const auto product = [&](Index channels, auto finish) {
-    const Scalars factor{weight.floats() + first * n.corners + 8 * group.first, n.corners, 1};
-    multiply(channels, band.voxels, group.corners(), factor, w.corners, finish, ahead);
+    multiply(channels, band.voxels, group.corners(), weights.of(g, first), w.corners, finish,
+             ahead);
     first += channels;
   };
   if (g + 1 < n.groups)
@@ -103,6 +126,7 @@ void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Ma
   prefer_huge_pages(image);
 
   threads = n.useful(threads);
+  const GroupWeights weights(n, weight);
   auto workspaces = per_thread<Workspace>(threads, n);
   parallel_for(threads, n.bands(), [&](int thread, Index number) {
     Workspace& w = workspaces[thread];
@@ -116,8 +140,8 @@ void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Ma
       const Index steps = product_steps(group.corners(), band.voxels, n.channels);
       auto ahead = w.upcoming.spread_over(steps + n.zip_steps(band, group));
       if (g == 0) read_maps(maps, band, 0, band.voxels, w.maps);
-      multiply(group.corners(), band.voxels, n.channels,
-               {weight.floats() + 8 * group.first, 1, n.corners}, w.maps, Assign{w.corners}, ahead);
+      multiply(group.corners(), band.voxels, n.channels, weights.of(g).transposed(), w.maps,
+               Assign{w.corners}, ahead);
       write_image(w.corners, band, group, bias, addend, image, ahead);
     }
   });
@@ -140,6 +164,7 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
   threads = n.useful(threads);
   if (!products && maps.size() == 1 && is_thin(n, image))
     return thin_downsample(threads, n, image, weight, bias, maps[0]);
+  const GroupWeights weights(n, weight);
   auto workspaces = per_thread<Workspace>(threads, n);
   auto summers = per_thread<Products>(threads, n, bool(products));
   const Index parts =
@@ -164,7 +189,7 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
         auto ahead = w.upcoming.spread_over(steps);
         read_image(image, band, group, w.corners, image_sums ? of_image : nullptr, ahead);
         if (products) summers[thread].add(g, w, band.voxels, ahead);
-        if (!maps.empty()) add_to_maps(n, w, band, g, weight, bias, maps, ahead);
+        if (!maps.empty()) add_to_maps(n, w, band, g, weights, bias, maps, ahead);
       }
       if (partner_sums) summers[thread].add_partners(w, band.voxels);
     }
