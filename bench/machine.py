@@ -15,6 +15,8 @@ from torch import Tensor
 from fastops import native
 from fastops_cli.allocator import GLIBC
 
+SECONDS_A_RATE = 1.0
+
 
 def seconds(run: Callable[[], object], device: str) -> float:
     start = time.perf_counter()
@@ -62,24 +64,30 @@ def limits(device: str) -> Limits:
 
 @cache
 def _limits(device: str, threads: int) -> Limits:
-    """The best rates that torch's libraries reach here on a large product and a large sum."""
+    """The best rates that torch's libraries reach here on a product and on a large sum."""
 
     def best(run: Callable[[], object]) -> float:
-        return min(seconds(run, device) for _ in range(25))
+        times: list[float] = []
+        while len(times) < 10 or sum(times) < SECONDS_A_RATE:
+            times.append(seconds(run, device))
+        return min(times)
 
-    side = 8192 if device == "cuda" else 1536
-    square = torch.randn(side, side, device=device)
-    if device == "cuda":
-        # Float32 accuracy takes three TF32 products, each at half the rate of float16.
-        half = square.half()
-        product = min(best(lambda: square @ square), 6 * best(lambda: half @ half))
-    else:
+    def rate(side: int) -> float:
+        square = torch.randn(side, side, device=device)
         product = best(lambda: square @ square)
-        if torch.backends.mkldnn.is_available():
+        if device == "cuda":
+            # Float32 accuracy takes three TF32 products, each at half the rate of float16.
+            half = square.half()
+            product = min(product, 6 * best(lambda: half @ half))
+        elif torch.backends.mkldnn.is_available():
             blocked = square.to_mkldnn()
             product = min(product, best(lambda: torch.nn.functional.linear(blocked, blocked)))
+        return 2 * side**3 / product
+
+    # A large product fills many cores; a small one fits between a shared machine's other work.
+    flops = max(map(rate, [8192] if device == "cuda" else [384, 1536]))
     large = torch.ones(2**29 if device == "cuda" else 2**27, device=device)
-    return Limits(2 * side**3 / product, large.nbytes / best(large.sum))
+    return Limits(flops, large.nbytes / best(large.sum))
 
 
 def describe(device: str) -> str:
