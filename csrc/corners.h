@@ -62,7 +62,7 @@ struct Layout {
   }
 
   Index zip_steps(const Band& band, Group group) const {
-    return group.corners() / 2 * band.rows * ceil_div(2 * width, STEP_FLOATS);
+    return group.corners() / 2 * band.rows * ceil_div(2 * width / LANES * LANES, STEP_FLOATS);
   }
 
   Band band(Index number) const {
@@ -173,16 +173,17 @@ INLINE void each_image_part(Index rows, Index length, Index step, Ahead& lookahe
   Ahead ahead = lookahead;
   for (Index r = 0; r < rows; ++r) {
     Index at = r * step, corner = r * ceil_div(length, 2), rest = length;
-    const auto next = [&](Index, auto lanes) INLINED {
+    const auto next = [&](auto lanes) INLINED {
       visit(at, corner, lanes);
       at += LANES, corner += LANES / 2;
     };
     for (; rest >= STEP_FLOATS; rest -= STEP_FLOATS) {
       ahead.step();
-      UNROLL for (int i = 0; i < STEP_FLOATS; i += LANES) next(i, Whole{});
+      UNROLL for (int i = 0; i < STEP_FLOATS; i += LANES) next(Whole{});
     }
-    if (rest) ahead.step();
-    each_part(rest, next);
+    if (rest >= LANES) ahead.step();
+    _Pragma("GCC unroll 1") for (; rest >= LANES; rest -= LANES) next(Whole{});
+    if (rest) next(int(rest));
   }
   lookahead = ahead;
 }
