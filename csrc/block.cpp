@@ -1,7 +1,6 @@
 // The fused block, forward: one read of x and one write of y.
 #include "block_driver.h"
 #include "kernels.h"
-#include "activations.h"
 
 namespace fastops {
 namespace {
@@ -22,26 +21,18 @@ __attribute__((noinline)) void activate(Workspace& w, Index sample, Index first,
                                         const Slice& next_y) {
   const BlockInputs& in = w.in;
   const Vec skip = splat(in.skip);
-  const float* biases = in.vector(in.bias, sample);
   for (Index c = 0; c < in.channels; ++c, y += plane) {
-    const float *centred = w.centred[c], *from_far = FAR ? far.floats(c) + first : nullptr;
-    const Vec bias = splat(biases[c]), centre = splat(in.shift(sample, c));
-    const Coming of_x = x.coming(c, first + CHUNK), of_y = next_y.coming(c, first);
-    float* mixed = w.mixed[c];
+    const Vec centre = splat(in.shift(sample, c));
+    const Coming of_y = next_y.coming(c, first);
+    float *centred = w.centred[c], *mixed = w.mixed[c];
     Vec sum{};
-    map_selu(
-        count,
-        [&](Index i, auto lanes) INLINED {
-          of_x.fetch(i);
-          const Vec near = load(mixed + i) + bias;
-          return FAR ? near + load(from_far + i, lanes) : near;
-        },
-        [&](Index i, auto lanes, Vec value) INLINED {
-          of_y.fetch(i);
-          const Vec shifted = keep(fma(load(centred + i), skip, value), lanes);
-          store(y + i, shifted + centre, lanes);
-          if (SUMS) store(mixed + i, shifted), sum += shifted;
-        });
+    const auto write = [&](Index i, auto lanes, Vec value) INLINED {
+      of_y.fetch(i);
+      const Vec shifted = keep(fma(load(centred + i), skip, value), lanes);
+      store(y + i, shifted + centre, lanes);
+      if (SUMS) store(mixed + i, shifted), sum += shifted;
+    };
+    w.each_activated<FAR>(sample, c, first, count, x, far, write);
     if (SUMS) w.sums.add_alone(c, sum);
   }
 }

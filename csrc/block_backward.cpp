@@ -80,22 +80,17 @@ void recompute(Workspace& w, Index sample, const Slice& far, Index first, Index 
   const BlockInputs& in = w.in;
   w.mix_chunk(sample, count);
   for (Index c = 0; c < in.channels; ++c) {
-    const float bias = in.vector(in.bias, sample)[c], skip = in.skip;
-    const float *centred = w.centred[c], *from_far = in.far ? far.floats(c) + first : nullptr;
+    const float skip = in.skip, *centred = w.centred[c];
     float *mixed = w.mixed[c], *shifted = w.shifted[c];
-    const Coming of_x = x.coming(c, first + CHUNK), of_grad = grad_y.coming(c, first + CHUNK);
-    map_selu(
-        count,
-        [&](Index i, auto lanes) INLINED {
-          of_x.fetch(i);
-          const Vec near = load(mixed + i) + bias;
-          return from_far ? near + load(from_far + i, lanes) : near;
-        },
-        [&](Index i, auto, Vec value) INLINED {
-          of_grad.fetch(i);
-          store(shifted + i, fma(load(centred + i), splat(skip), value));
-          store(mixed + i, selu_slope(value));
-        });
+    const Coming of_grad = grad_y.coming(c, first + CHUNK);
+    const auto write = [&](Index i, auto, Vec value) INLINED {
+      of_grad.fetch(i);
+      store(shifted + i, fma(load(centred + i), splat(skip), value));
+      store(mixed + i, selu_slope(value));
+    };
+    with_flag(bool(in.far), [&](auto has_far) INLINED {
+      w.each_activated<has_far>(sample, c, first, count, x, far, write);
+    });
   }
 }
 

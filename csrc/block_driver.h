@@ -4,6 +4,7 @@
 // spectra, finished in chunks of voxels and analysed again, all while it is in cache.
 #pragma once
 
+#include "activations.h"
 #include "outer_sums.h"
 #include "transform.h"
 
@@ -280,6 +281,21 @@ struct BlockWorkspace {
   // Fills `mixed` with that chunk's product with the weights.
   void mix_chunk(Index sample, Index count) {
     multiply(in.channels, count, in.channels, in.matrix(in.weight, sample), centred, Assign{mixed});
+  }
+
+  // take(i, lanes, SELU(u)) along one channel of a mixed chunk, while x's next chunk is fetched.
+  template <bool FAR, class Take>
+  INLINE void each_activated(Index sample, Index c, Index first, Index count, const Slice& given,
+                             const Slice& far, Take take) const {
+    const float *near = mixed[c], *from_far = FAR ? far.floats(c) + first : nullptr;
+    const Vec bias = splat(in.vector(in.bias, sample)[c]);
+    const Coming next = given.coming(c, first + CHUNK);
+    const auto u = [&](Index i, auto lanes) INLINED {
+      next.fetch(i);
+      const Vec biased = load(near + i) + bias;
+      return FAR ? biased + load(from_far + i, lanes) : biased;
+    };
+    map_selu(count, u, take);
   }
 };
 

@@ -80,17 +80,14 @@ INLINE Index start_in(const Array& map, const Band& band) {
   return band.sample * map.stride[0] + band.d * map.stride[2] + band.h * map.stride[3];
 }
 
-// Copies `count` of the band's voxels from `first` on, and zeroes the rest of the last vector.
-INLINE void read_maps(const std::vector<Array>& maps, const Band& band, Index first, Index count,
-                      Rows to) {
+// Copies the band's voxels, and zeroes the rest of the last vector.
+INLINE void read_maps(const std::vector<Array>& maps, const Band& band, Rows to) {
+  const Index count = band.voxels;
   for (const Array& map : maps) {
     const Index channels = map.size[1], step = map.stride[1], start = start_in(map, band);
     if (map.contiguous_from(3))
-      map.typed(start + first,
-                [=](auto* run) INLINED { copy_padded(run, step, to, channels, count); });
-    else
-      copy_padded({map.floats() + start + first * map.stride[4], step, map.stride[4]}, to, channels,
-                  count);
+      map.typed(start, [=](auto* run) INLINED { copy_padded(run, step, to, channels, count); });
+    else copy_padded({map.floats() + start, step, map.stride[4]}, to, channels, count);
     to.data = to[channels];
   }
 }
@@ -103,7 +100,7 @@ inline void find_maps(const std::vector<Array>& maps, const Band& band, Rows cop
            padded(band.voxels) <= (map.size[3] - band.h) * map.size[4];
   };
   const bool copied = !std::all_of(maps.begin(), maps.end(), in_place);
-  if (copied) read_maps(maps, band, 0, band.voxels, copies);
+  if (copied) read_maps(maps, band, copies);
   for (const Array& map : maps)
     for (Index c = 0; c < map.size[1]; ++c, copies = copies.from(1))
       *rows++ = copied ? copies.data : map.floats() + start_in(map, band) + c * map.stride[1];

@@ -38,7 +38,7 @@ void reorder(const PatchTables& t, const float* from, float* to) {
     with_constant<GROUP>(t.channels_of(group), [&](auto count) {
       for (Index v = 0; v < size; ++v) {
         const Index plain = v * channels + GROUP * group;
-        const Index grouped = GROUP * size * group + v * count;
+        const Index grouped = t.first_feature(group) + v * count;
         std::memcpy(to + (TO_GROUPS ? grouped : plain), from + (TO_GROUPS ? plain : grouped),
                     count * sizeof(float));
       }

@@ -139,7 +139,7 @@ void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Ma
       w.upcoming.add_maps(maps);
       const Index steps = product_steps(group.corners(), band.voxels, n.channels);
       auto ahead = w.upcoming.spread_over(steps + n.zip_steps(band, group));
-      if (g == 0) read_maps(maps, band, 0, band.voxels, w.maps);
+      if (g == 0) read_maps(maps, band, w.maps);
       multiply(group.corners(), band.voxels, n.channels, weights.of(g).transposed(), w.maps,
                Assign{w.corners}, ahead);
       write_image(w.corners, band, group, bias, addend, image, ahead);
