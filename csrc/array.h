@@ -142,9 +142,7 @@ class Scratch {
 // Copies `count` elements, converting between float32 and bfloat16.
 template <class From, class To>
 INLINE void copy_run(const From* from, Index from_step, To* to, Index to_step, Index count) {
-  if (from_step != 1 || to_step != 1)
-    _Pragma("GCC unroll 4") for (Index i = 0; i < count; ++i)
-      write(to + i * to_step, read(from + i * from_step));
+  if (from_step != 1 || to_step != 1) copy_strided(from, from_step, to, to_step, count);
   else if (count < LANES) store(to, load(from, int(count)), int(count));
   else each_vector(count, [&](Index i) { store(to + i, load(from + i)); });
 }

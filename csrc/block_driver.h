@@ -157,22 +157,25 @@ class Planar {
   Slice slice(Index sample, Index d) const { return {array(), sample, d}; }
 
   Slice read(Index sample, Index d) const {
-    each_strip(sample, d, [&](auto* voxels, Rows planes, Index count) {
-      copy_run(voxels, 1, &strip_[0], 1, count * in_.channels);
-      copy_transposed({strip_, in_.channels, 1}, planes, count, in_.channels);
+    each_strip(sample, d, [&](auto* voxels, float* floats, Rows planes, Index count) {
+      if (floats == strip_) copy_run(voxels, 1, floats, 1, count * in_.channels);
+      copy_transposed({floats, in_.channels, 1}, planes, count, in_.channels);
     });
     return slice(sample, d);
   }
 
   void write(Index sample, Index d) const {
-    each_strip(sample, d, [&](auto* voxels, Rows planes, Index count) {
-      copy_transposed({planes.data, planes.row, 1}, {strip_, in_.channels}, in_.channels, count);
-      copy_run(&strip_[0], 1, voxels, 1, count * in_.channels);
+    each_strip(sample, d, [&](auto* voxels, float* floats, Rows planes, Index count) {
+      copy_transposed({planes.data, planes.row, 1}, {floats, in_.channels}, in_.channels, count);
+      if (floats == strip_) copy_run(floats, 1, voxels, 1, count * in_.channels);
     });
   }
 
  private:
   static constexpr Index STRIP = 32;  // voxels
+
+  float* in_float32(float* voxels) const { return voxels; }
+  float* in_float32(BFloat16*) const { return strip_; }
 
   template <class Visit>
   void each_strip(Index sample, Index d, Visit visit) const {
@@ -180,7 +183,8 @@ class Planar {
     for (Index first = 0; is_copy_ && first < in_.voxels; first += STRIP)
       Slice(volume_, sample, d).typed(0, first * in_.channels, [&](auto* voxels) {
         for (Index i = 0; i < bytes; i += CACHE_LINE) prefetch(voxels, 2 * bytes + i);
-        visit(voxels, Rows{slice_.array.floats() + first, slice_.array.stride[1]},
+        visit(voxels, in_float32(voxels),
+              Rows{slice_.array.floats() + first, slice_.array.stride[1]},
               std::min(STRIP, in_.voxels - first));
       });
   }

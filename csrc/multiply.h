@@ -38,17 +38,29 @@ INLINE void copy_padded(const Item* from, Index from_row, Rows to, Index rows, I
     each_part(count, [=](Index i, auto lanes) INLINED { store(to[r] + i, load(from + i, lanes)); });
 }
 
-// to[j][i] = from(i, j), touching nothing else. The last squares overlap those before them.
+// The last strips overlap those before them.
+template <int ROWS>
+__attribute__((noinline)) void transpose_in_strips(const float* from, Index from_row, Rows to,
+                                                   Index rows, Index columns) {
+  for (Index i = 0; i < rows; i += ROWS) {
+    const Index top = std::min(i, rows - ROWS), last = columns - 4;
+    const float* row = from + top * from_row;
+    for (Index j = 0; j < last; j += 4) transpose_strip<ROWS>(row + j, from_row, to[j] + top, to.row);
+    transpose_strip<ROWS>(row + last, from_row, to[last] + top, to.row);
+  }
+}
+
+// to[j][i] = from(i, j), touching nothing else.
 inline void copy_transposed(Scalars from, Rows to, Index rows, Index columns) {
-  if (from.step == 1 && rows >= SQUARE && columns >= SQUARE)
-    for (Index i = 0; i < rows; i += SQUARE)
-      for (Index j = 0, top = std::min(i, rows - SQUARE); j < columns; j += SQUARE) {
-        const Index left = std::min(j, columns - SQUARE);
-        transpose_square(from.data + top * from.row + left, from.row, to[left] + top, to.row);
-      }
-  else
+  if (from.step == 1 && rows >= 4 && columns >= 4)
+    (rows >= SQUARE ? transpose_in_strips<SQUARE> : transpose_in_strips<4>)(from.data, from.row, to,
+                                                                            rows, columns);
+  else if (rows >= columns)
     for (Index j = 0; j < columns; ++j)
-      for (Index i = 0; i < rows; ++i) to[j][i] = from.data[i * from.row + j * from.step];
+      copy_strided(from.data + j * from.step, from.row, to[j], 1, rows);
+  else
+    for (Index i = 0; i < rows; ++i)
+      copy_strided(from.data + i * from.row, from.step, to.data + i, to.row, columns);
 }
 
 // to[i][j] = from(i, j), padded as above.

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <type_traits>
 
-#ifdef __AVX2__
+#ifdef __SSE2__
 #include <immintrin.h>
 #endif
 
@@ -120,6 +120,12 @@ INLINE float read(const BFloat16* from) {
   float x;
   std::memcpy(&x, &bits, sizeof x);
   return x;
+}
+
+template <class From, class To>
+INLINE void copy_strided(const From* from, Index from_step, To* to, Index to_step, Index count) {
+  _Pragma("GCC unroll 4") for (Index i = 0; i < count; ++i)
+    write(to + i * to_step, read(from + i * from_step));
 }
 
 // a * b + c. Spelled out because some compilers decline to fuse a chain of accumulations.
@@ -305,40 +311,46 @@ INLINE void prefetch(const void* start, Index bytes_on = 0) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
-// to[j][i] = from[i][j] on a square of side SQUARE, which divides LANES.
-#ifdef __AVX2__
-constexpr int SQUARE = 8;
-INLINE void transpose_square(const float* from, Index from_row, float* to, Index to_row) {
-  UNROLL for (int half = 0; half < 8; half += 4) {
-    __m256 r[4];
-    UNROLL for (int i = 0; i < 4; ++i) {
-      const float* row = from + i * from_row + half;
-      r[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(row)),
-                                  _mm_loadu_ps(row + 4 * from_row), 1);
-    }
-    const __m256 a = _mm256_unpacklo_ps(r[0], r[1]), b = _mm256_unpackhi_ps(r[0], r[1]);
-    const __m256 c = _mm256_unpacklo_ps(r[2], r[3]), d = _mm256_unpackhi_ps(r[2], r[3]);
-    _mm256_storeu_ps(to + (half + 0) * to_row, _mm256_shuffle_ps(a, c, 0x44));
-    _mm256_storeu_ps(to + (half + 1) * to_row, _mm256_shuffle_ps(a, c, 0xEE));
-    _mm256_storeu_ps(to + (half + 2) * to_row, _mm256_shuffle_ps(b, d, 0x44));
-    _mm256_storeu_ps(to + (half + 3) * to_row, _mm256_shuffle_ps(b, d, 0xEE));
-  }
-}
-#else
-constexpr int SQUARE = 4;
-INLINE void transpose_square(const float* from, Index from_row, float* to, Index to_row) {
+// to[j][i] = from[i][j] on ROWS rows of four columns. ROWS is 4, or SQUARE, which divides LANES.
+template <int ROWS>
+INLINE void transpose_strip(const float* from, Index from_row, float* to, Index to_row) {
   using Quad = float __attribute__((vector_size(16)));
   Quad r[4];
   UNROLL for (int i = 0; i < 4; ++i) std::memcpy(r + i, from + i * from_row, sizeof(Quad));
-  UNROLL for (int j = 0; j < 4; ++j) {
-    const Quad column = {r[0][j], r[1][j], r[2][j], r[3][j]};
-    std::memcpy(to + j * to_row, &column, sizeof column);
-  }
+#ifdef __SSE2__
+  _MM_TRANSPOSE4_PS(r[0], r[1], r[2], r[3]);
+#else
+  UNROLL for (int i = 1; i < 4; ++i)
+    UNROLL for (int j = 0; j < i; ++j) {
+      const float above = r[j][i];
+      r[j][i] = r[i][j], r[i][j] = above;
+    }
+#endif
+  UNROLL for (int j = 0; j < 4; ++j) std::memcpy(to + j * to_row, r + j, sizeof(Quad));
 }
+
+#ifdef __AVX2__
+constexpr int SQUARE = 8;
+template <>
+INLINE void transpose_strip<8>(const float* from, Index from_row, float* to, Index to_row) {
+  const float *upper = opaque(from), *lower = opaque(from + 4 * from_row);
+  __m256 r[4];
+  UNROLL for (int i = 0; i < 4; ++i)
+    r[i] = _mm256_loadu2_m128(lower + i * from_row, upper + i * from_row);
+  const __m256 a = _mm256_unpacklo_ps(r[0], r[1]), b = _mm256_unpackhi_ps(r[0], r[1]);
+  const __m256 c = _mm256_unpacklo_ps(r[2], r[3]), d = _mm256_unpackhi_ps(r[2], r[3]);
+  to = opaque(to);
+  _mm256_storeu_ps(to, _mm256_shuffle_ps(a, c, 0x44));
+  _mm256_storeu_ps(to + to_row, _mm256_shuffle_ps(a, c, 0xEE));
+  _mm256_storeu_ps(to + 2 * to_row, _mm256_shuffle_ps(b, d, 0x44));
+  _mm256_storeu_ps(to + 3 * to_row, _mm256_shuffle_ps(b, d, 0xEE));
+}
+#else
+constexpr int SQUARE = 4;
 #endif
 
 #ifdef __AVX512F__
-// The same on two squares, one below the other.
+// The same on two squares of that side, one below the other.
 INLINE void transpose_squares(const float* from, Index from_row, float* to, Index to_row) {
   __m512 r[8], t[8];
   UNROLL for (int i = 0; i < 8; ++i) {
@@ -371,8 +383,8 @@ inline void transpose(const float* from, Index from_row, float* to, Index to_row
       transpose_squares(from + i * from_row + j, from_row, to + j * to_row + i, to_row);
 #endif
   for (; i < rows; i += SQUARE)
-    for (Index j = 0; j < columns; j += SQUARE)
-      transpose_square(from + i * from_row + j, from_row, to + j * to_row + i, to_row);
+    for (Index j = 0; j < columns; j += 4)
+      transpose_strip<SQUARE>(from + i * from_row + j, from_row, to + j * to_row + i, to_row);
 }
 
 }  // namespace fastops
