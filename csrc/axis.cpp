@@ -168,9 +168,6 @@ struct SynthesisTile {
 template <int PARTS, int ROWS>
 void Axis::synthesise_rows(Index n, Rows amplitudes, Rows samples, Index columns,
                            Lookahead& lookahead) const {
-  if constexpr (ROWS > 1)
-    if (folded_ - n < ROWS)
-      return synthesise_rows<PARTS, ROWS - 1>(n, amplitudes, samples, columns, lookahead);
   Lookahead ahead = lookahead;
   const Index length = size, k = modes;
   const auto run = [&](auto tile, Index j) INLINED {
@@ -209,7 +206,9 @@ template <int PARTS>
 void Axis::synthesise_parts(Rows amplitudes, Rows samples, Index columns, Lookahead& ahead) const {
   synthesise_rows<PARTS, 1>(0, amplitudes, samples, columns, ahead);
   for (Index n = 1; n < folded_; n += SYNTHESIS_ROWS)
-    synthesise_rows<PARTS, SYNTHESIS_ROWS>(n, amplitudes, samples, columns, ahead);
+    with_constant<SYNTHESIS_ROWS>(folded_ - n, [&](auto rows) {
+      synthesise_rows<PARTS, rows>(n, amplitudes, samples, columns, ahead);
+    });
 }
 
 void Axis::synthesise_tiles(Rows amplitudes, Rows samples, Index columns, Lookahead& ahead) const {

@@ -167,6 +167,10 @@ class Upcoming : public LineList {
 // visit(a vector's place in the image's rows, its place in a corner's row, its lanes)
 template <class Visit>
 INLINE void each_image_part(Index rows, Index length, Index step, Ahead& lookahead, Visit visit) {
+  if (length == 2) {  // one voxel of the maps, for which the steps below would cost too much
+    for (Index r = 0; r < rows; ++r) visit(r * step, r, 2);
+    return;
+  }
   Ahead ahead = lookahead;
   for (Index r = 0; r < rows; ++r) {
     Index at = r * step, corner = r * ceil_div(length, 2), rest = length;

@@ -98,7 +98,7 @@ class Panels {
         (in_pairs_ ? multiply_panel<vectors, true, Accumulate, Lookahead>
                    : multiply_panel<vectors, false, Accumulate, Lookahead>)(
             rows, 0, std::min(step, depth - p), {patches.data + p, patches.row, 1},
-            {memory_ + j * depth_ + (first + p) * WIDTH, WIDTH}, {{to.data + j, to.row}}, ahead);
+            {memory_ + j * depth_ + (first + p) * WIDTH, WIDTH}, {{to.data + j, to.row}}, ahead, 1);
       });
   }
 

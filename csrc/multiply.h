@@ -127,18 +127,24 @@ constexpr Index product_steps(Index rows, Index columns, Index depth) {
          ceil_div(depth, STEP_DEPTH);
 }
 
-// Calls visit(first column, vectors) for panels that cover the columns, with `vectors` a
-// compile-time constant. Only a lone panel is a single vector wide.
+// Calls visit(first column, vectors, panels) for runs of equal panels that cover the columns, with
+// `vectors` a compile-time constant. Only a lone panel is a single vector wide.
+template <class Visit>
+INLINE void each_run_of_panels(Index columns, Visit visit) {
+  static_assert(TILE_VECTORS == 3);
+  const Index vectors = ceil_div(columns, LANES);
+  if (vectors == 1) return visit(0, std::integral_constant<int, 1>{}, 1);
+  const Index narrow = 2 * vectors % 3, wide = (vectors - 2 * narrow) / 3;
+  if (wide) visit(0, std::integral_constant<int, 3>{}, wide);
+  if (narrow) visit(wide * PANEL, std::integral_constant<int, 2>{}, narrow);
+}
+
+// visit(first column, vectors) for each of those panels.
 template <class Visit>
 INLINE void each_panel(Index columns, Visit visit) {
-  for (Index j = 0, rest = ceil_div(columns, LANES); rest > 0;) {
-    const Index vectors = rest == 4 ? 2 : std::min<Index>(rest, TILE_VECTORS);
-    if (vectors == 3) visit(j, std::integral_constant<int, 3>{});
-    else if (vectors == 2) visit(j, std::integral_constant<int, 2>{});
-    else visit(j, std::integral_constant<int, 1>{});
-    j += vectors * LANES;
-    rest -= vectors;
-  }
+  each_run_of_panels(columns, [&](Index j, auto vectors, Index panels) INLINED {
+    for (; panels != 0; --panels, j += vectors * LANES) visit(j, vectors);
+  });
 }
 
 // Calls `turn` so many times, with a step of `ahead` for every STEP_DEPTH.
@@ -187,27 +193,29 @@ INLINE void multiply_tile(Index i, Index j, Index depth, Scalars a, Rows b, cons
   UNROLL for (int r = 0; r < ROWS; ++r) finish(i + r, j, sums[r]);
 }
 
-// The product for the VECTORS vectors of columns from j on. With PAIRS, each number of the factors
-// is two bfloat16, from neighbouring depths.
+// The product for `panels` of VECTORS vectors of columns, from j on. With PAIRS, each number of the
+// factors is two bfloat16, from neighbouring depths.
 template <int VECTORS, bool PAIRS = false, class Finish, class Ahead>
 __attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, const Scalars& left,
                                               const Rows& right, const Finish& finisher,
-                                              Ahead& lookahead) {
+                                              Ahead& lookahead, Index panels = 1) {
   constexpr int MOST = tile_rows(VECTORS);
-  Scalars a{left.data, left.row, left.step};  // local copies stay in registers
-  const Rows b{right.data + j, right.row};
-  const Finish finish = finisher;
+  const Finish finish = finisher;  // local copies stay in registers
   Ahead ahead = lookahead;
-  for (Index i = 0; i < rows;) {
-    // The last two tiles share their rows evenly: a thin one would wait on its own sums.
-    const Index rest = rows - i;
-    const Index count = __builtin_expect(rest >= 2 * MOST, 1) ? MOST
-                        : rest > MOST                         ? (rest + 1) / 2
-                                                              : rest;
-    with_constant<MOST>(count, [&](auto tall) INLINED {
-      multiply_tile<tall, VECTORS, PAIRS>(i, j, depth, a, b, finish, ahead);
-    });
-    i += count, a.data += count * a.row;
+  for (const Index end = j + panels * VECTORS * LANES; j < end; j += VECTORS * LANES) {
+    Scalars a{left.data, left.row, left.step};
+    const Rows b{right.data + j, right.row};
+    for (Index i = 0; i < rows;) {
+      // The last two tiles share their rows evenly: a thin one would wait on its own sums.
+      const Index rest = rows - i;
+      const Index count = __builtin_expect(rest >= 2 * MOST, 1) ? MOST
+                          : rest > MOST                         ? (rest + 1) / 2
+                                                                : rest;
+      with_constant<MOST>(count, [&](auto tall) INLINED {
+        multiply_tile<tall, VECTORS, PAIRS>(i, j, depth, a, b, finish, ahead);
+      });
+      i += count, a.data += count * a.row;
+    }
   }
   lookahead = ahead;
 }
@@ -217,8 +225,8 @@ __attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, 
 template <class Finish, class Ahead = NoLookahead>
 void multiply(Index rows, Index columns, Index depth, const Scalars& a, const Rows& b,
               const Finish& finish, Ahead&& ahead = {}) {
-  each_panel(columns, [&](Index j, auto vectors) {
-    multiply_panel<vectors>(rows, j, depth, a, b, finish, ahead);
+  each_run_of_panels(columns, [&](Index j, auto vectors, Index panels) {
+    multiply_panel<vectors>(rows, j, depth, a, b, finish, ahead, panels);
   });
 }
 

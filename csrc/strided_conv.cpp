@@ -164,7 +164,8 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
   threads = n.useful(threads);
   if (!products && maps.size() == 1 && is_thin(n, image))
     return thin_downsample(threads, n, image, weight, bias, maps[0]);
-  const GroupWeights weights(n, weight);
+  std::optional<GroupWeights> weights;
+  if (!maps.empty()) weights.emplace(n, weight);
   auto workspaces = per_thread<Workspace>(threads, n);
   auto summers = per_thread<Products>(threads, n, bool(products));
   const Index parts =
@@ -185,11 +186,11 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
         w.upcoming.add_maps(maps);
         Index steps = summers[thread].steps(band.voxels);
         if (image.stride[4] == 1) steps += n.zip_steps(band, group);
-        if (!maps.empty()) steps += product_steps(n.channels, band.voxels, group.corners());
+        if (weights) steps += product_steps(n.channels, band.voxels, group.corners());
         auto ahead = w.upcoming.spread_over(steps);
         read_image(image, band, group, w.corners, image_sums ? of_image : nullptr, ahead);
         if (products) summers[thread].add(g, w, band.voxels, ahead);
-        if (!maps.empty()) add_to_maps(n, w, band, g, weights, bias, maps, ahead);
+        if (weights) add_to_maps(n, w, band, g, *weights, bias, maps, ahead);
       }
       if (partner_sums) summers[thread].add_partners(w, band.voxels);
     }

@@ -20,9 +20,6 @@ struct Pass {
 
 template <int ROWS, bool WHOLE>
 void sum_pieces(const Pass& pass, Index first, const Piece (&pieces)[2], Ahead& lookahead) {
-  if constexpr (ROWS > 1)
-    if (pass.channels - first < ROWS)
-      return sum_pieces<ROWS - 1, WHOLE>(pass, first, pieces, lookahead);
   Ahead ahead = lookahead;
   Vec sums[ROWS][2];
   UNROLL for (int r = 0; r < ROWS; ++r) sums[r][0] = sums[r][1] = Vec{};
@@ -70,7 +67,9 @@ void sum_band(const Pass& pass, const Array& image, const Band& band, const Line
     }
     const bool whole = pieces[0].lanes[3] == LANES && pieces[1].lanes[3] == LANES;
     for (Index first = 0; first < pass.channels; first += TILE)
-      (whole ? sum_pieces<TILE, true> : sum_pieces<TILE, false>)(pass, first, pieces, ahead);
+      with_constant<TILE>(pass.channels - first, [&](auto rows) {
+        (whole ? sum_pieces<rows, true> : sum_pieces<rows, false>)(pass, first, pieces, ahead);
+      });
   }
 }
 
