@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-from einops import repeat
+from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from fastops.parameters import Device
@@ -92,7 +92,9 @@ def coarse_logits(
     for corners in reversed(finer):
         total = repeat(total, "b d h w c -> b (d 2) (h 2) (w 2) c")
         total = corners + cropped(total.movedim(-1, 1), corners.shape[1:4]).movedim(1, -1)
-    # Two copies, so that the large one moves whole rows.
+    # Copies joined by cat: the gradient of a repeat along such short axes takes five times as long.
     total = cast(total, function_dtype(total))
-    rows = repeat(total, "b d h w (c i j k) -> b c d i h j (w 2 k)", i=2, j=2, k=2)
-    return cropped(repeat(rows, "b c d i h j w -> b c (d 2 i) (h 2 j) w"), shape)
+    rows = rearrange(total, "b d h w (c i j k) -> b c d i h j w k", i=2, j=2, k=2).contiguous()
+    for axis in (7, 5, 3):
+        rows = torch.cat([rows, rows], axis)
+    return cropped(rearrange(rows, "b c d i h j w k -> b c (d i) (h j) (w k)"), shape)
