@@ -8,6 +8,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import fastops
+from fastops.models.segmentation.convolution import Conv3d
 from fastops.strided_conv.op import halved
 
 
@@ -58,11 +59,17 @@ def network(model: Any, image: Sequence[int], backward: bool) -> float:
 
 
 def u_shaped(model: Any, image: Sequence[int], backward: bool) -> float:
-    """The body's products, as torch counts them. The two ends add little."""
+    """The body's products as torch counts them, less Winograd's saving. The ends add little."""
     twin = type(model)(1, 1, channels=model.widths[0], device="meta")
+    saved: list[float] = []
+    for layer in twin.modules():
+        if isinstance(layer, Conv3d) and layer.is_local():
+            layer.register_forward_hook(
+                lambda conv, _, y: saved.append(5 / 9 * 2 * y.numel() * conv.weight[0].numel())
+            )
     with FlopCounterMode(display=False) as counter:
         twin.body(torch.empty(1, model.widths[0], *halved(image), device="meta"))
-    return (3 if backward else 1) * counter.get_total_flops()
+    return (3 if backward else 1) * (counter.get_total_flops() - sum(saved))
 
 
 def transformer(model: Any, batch: int, backward: bool) -> float:

@@ -64,6 +64,13 @@ struct Array : Shape {
     return true;
   }
 
+  bool is_channels_last() const {
+    Array moved = *this;
+    std::rotate(&moved.size[1], &moved.size[2], &moved.size[5]);
+    std::rotate(&moved.stride[1], &moved.stride[2], &moved.stride[5]);
+    return rank == 5 && moved.contiguous_from(0);
+  }
+
   bool is_floats(std::initializer_list<Index> shape) const {
     return !is_bfloat16 && has_shape(shape);
   }

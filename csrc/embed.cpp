@@ -95,10 +95,12 @@ class Panels {
     for (Index p = 0, step = even_share(depth, MOST_DEPTH); p < depth; p += step)
       each_panel(dim_, [&](Index j, auto vectors) {
         constexpr Index WIDTH = vectors * LANES;
-        (in_pairs_ ? multiply_panel<vectors, true, Accumulate, Lookahead>
-                   : multiply_panel<vectors, false, Accumulate, Lookahead>)(
-            rows, 0, std::min(step, depth - p), {patches.data + p, patches.row, 1},
-            {memory_ + j * depth_ + (first + p) * WIDTH, WIDTH}, {{to.data + j, to.row}}, ahead, 1);
+        with_flag(in_pairs_, [&](auto pairs) {
+          multiply_panel<WIDTH / LANES, pairs>(
+              rows, 0, std::min(step, depth - p), {patches.data + p, patches.row, 1},
+              {memory_ + j * depth_ + (first + p) * WIDTH, WIDTH},
+              Accumulate{{to.data + j, to.row}}, ahead);
+        });
       });
   }
 

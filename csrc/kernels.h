@@ -82,6 +82,10 @@ void frequency_conv(int threads, Index missing, Array weight, Array input, Array
 void mix_channels(int threads, Index missing, Array weight, Array input, Array output);
 // The same with complex matrices. The spectra are (batch, depth, height, width, channels).
 void fourier_conv(int threads, Index missing, Array weight, Array input, Array output);
+// The same for a convolution of kernel 3 and padding 1. A written map is contiguous or
+// channels-last.
+void local_conv(int threads, Index missing, Index groups, Array weight, Array input, Array output,
+                Maybe bias);
 
 // Of maps that are all contiguous, or all channels-last. `moments` are each sample's mean and
 // 1 / deviation.

@@ -197,6 +197,7 @@ PyMethodDef methods[] = {
     KERNEL(frequency_conv),
     KERNEL(mix_channels),
     KERNEL(fourier_conv),
+    KERNEL(local_conv),
     KERNEL(volume_norm),
     KERNEL(volume_norm_backward),
     KERNEL(upsample),

@@ -166,7 +166,7 @@ INLINE void each_turn(std::size_t count, Ahead& ahead, Turn turn) {
 }
 
 // Rows i... of a product, where `a` begins at row i and `b` at column j.
-template <int ROWS, int VECTORS, bool PAIRS, class Finish, class Ahead>
+template <int ROWS, int VECTORS, bool PAIRS, int TAPS, class Finish, class Ahead>
 INLINE void multiply_tile(Index i, Index j, Index depth, Scalars a, Rows b, const Finish& finish,
                           Ahead& ahead) {
   Vec sums[ROWS][VECTORS];
@@ -177,13 +177,15 @@ INLINE void multiply_tile(Index i, Index j, Index depth, Scalars a, Rows b, cons
   UNROLL for (int r = 0; r < ROWS; r += 4) left[r / 4] = a.data + r * a.row;
   Index rows[] = {0, a.row, 2 * a.row, 3 * a.row};
   each_turn<(4 * ROWS >= 3 * tile_rows(VECTORS) && VECTORS > 1)>(depth, ahead, [&]() INLINED {
-    Vec across[VECTORS];
-    UNROLL for (int v = 0; v < VECTORS; ++v) across[v] = load(right + v * LANES);
-    UNROLL for (int r = 0; r < ROWS; ++r) {
-      const Vec factor = splat(left[r / 4][rows[r % 4]]);
-      UNROLL for (int v = 0; v < VECTORS; ++v)
-        if (PAIRS) sums[r][v] = fma_of_pairs(factor, across[v], sums[r][v]);
-        else add_product(sums[r][v], factor, across[v]);
+    UNROLL for (int tap = 0; tap < TAPS; ++tap) {
+      Vec across[VECTORS];
+      UNROLL for (int v = 0; v < VECTORS; ++v) across[v] = load(right + tap + v * LANES);
+      UNROLL for (int r = 0; r < ROWS; ++r) {
+        const Vec factor = splat(left[r / 4][rows[r % 4] + tap]);
+        UNROLL for (int v = 0; v < VECTORS; ++v)
+          if (PAIRS) sums[r][v] = fma_of_pairs(factor, across[v], sums[r][v]);
+          else add_product(sums[r][v], factor, across[v]);
+      }
     }
     UNROLL for (int r = 0; r < ROWS; r += 4) left[r / 4] = opaque(left[r / 4] + a.step);
     UNROLL for (int r = 1; r < 4; ++r) if (r < ROWS) rows[r] = opaque(rows[r]);
@@ -194,8 +196,9 @@ INLINE void multiply_tile(Index i, Index j, Index depth, Scalars a, Rows b, cons
 }
 
 // The product for `panels` of VECTORS vectors of columns, from j on. With PAIRS, each number of the
-// factors is two bfloat16, from neighbouring depths.
-template <int VECTORS, bool PAIRS = false, class Finish, class Ahead>
+// factors is two bfloat16, from neighbouring depths. With TAPS, each of the left one's is a filter
+// of so many, which slides along the right one's row.
+template <int VECTORS, bool PAIRS = false, int TAPS = 1, class Finish, class Ahead>
 __attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, const Scalars& left,
                                               const Rows& right, const Finish& finisher,
                                               Ahead& lookahead, Index panels = 1) {
@@ -212,7 +215,7 @@ __attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, 
                           : rest > MOST                         ? (rest + 1) / 2
                                                                 : rest;
       with_constant<MOST>(count, [&](auto tall) INLINED {
-        multiply_tile<tall, VECTORS, PAIRS>(i, j, depth, a, b, finish, ahead);
+        multiply_tile<tall, VECTORS, PAIRS, TAPS>(i, j, depth, a, b, finish, ahead);
       });
       i += count, a.data += count * a.row;
     }

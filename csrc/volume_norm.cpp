@@ -13,12 +13,6 @@ enum Activation { IDENTITY, RELU, SELU };
 
 constexpr Index RUN_FLOATS = 768, PART_FLOATS = 32 * RUN_FLOATS;
 
-bool is_channels_last(Array x) {
-  std::rotate(&x.size[1], &x.size[2], &x.size[5]);
-  std::rotate(&x.stride[1], &x.stride[2], &x.stride[5]);
-  return x.rank == 5 && x.contiguous_from(0);
-}
-
 // Some numbers that lie side by side: whole voxels of a channels-last map, or part of one channel.
 struct Run {
   Index at, count;
@@ -37,7 +31,7 @@ struct Layout {
   Index batch, channels, size, stretch, run, runs_in_stretch, runs, runs_in_part, parts;
 
   Layout(const Array& x, const Array& gain, const Doubles& moments, Index activation)
-      : is_planar(!is_channels_last(x)), batch(x.size[0]), channels(x.size[1]) {
+      : is_planar(!x.is_channels_last()), batch(x.size[0]), channels(x.size[1]) {
     require(fits(x) && moments.has_shape({batch, 2}) && activation <= SELU,
             "bad map, moments or activation");
     size = x.count() / batch, stretch = is_planar ? size / channels : size;
@@ -48,7 +42,7 @@ struct Layout {
   }
 
   bool fits(const Array& map) const {
-    return is_planar ? map.rank == 5 && map.contiguous_from(0) : is_channels_last(map);
+    return is_planar ? map.rank == 5 && map.contiguous_from(0) : map.is_channels_last();
   }
   Index whole_voxels() const { return channels * ceil_div(RUN_FLOATS, channels); }
 

@@ -19,6 +19,10 @@ from .sphere.resample import barycentric, resample, resample_labels, rotation_ta
 from .sphere.table import Barycentric
 from .strided_conv.module import Downsample3d, Upsample3d
 
+# Only the networks call these operators, but an exported one must load after `import fastops`.
+import_module("fastops.local_conv.op")
+import_module("fastops.softmax_attention.op")
+
 __all__ = [
     "Activation3d",
     "Barycentric",

@@ -75,6 +75,14 @@ def test_widths(backend, channels, monkeypatch):
     check(conv_block(channels, backend), backend.randn(2 if channels < 8 else 1, channels, *SHAPE))
 
 
+@on_each_cpu
+@pytest.mark.parametrize("channels", [2, 3, 4, 7, 13])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_narrow_channels_last_maps(backend, channels, dtype):
+    x = channels_last(backend.randn(2, channels, 2, 3, 23, dtype=dtype))
+    check(conv_block(channels, backend, (1, 1, 3)).to(dtype), x)
+
+
 def test_long_rows_and_many_modes(backend):
     check(conv_block(2, backend, (1, 1, 17)), backend.randn(1, 2, 2, 9, 37))
 

@@ -233,6 +233,7 @@ def samples():
         "frequency_conv": (leaf(4, 3, 2, 2, 4), leaf(2, 3, 2, 2, 4), None, False),
         "frequency_conv, shared": (leaf(4, 3), leaf(2, 3, 2, 2, 4), None, False, True),
         "head_matrices": (leaf(12, 3), leaf(5, 4), 2, 0.5),
+        "local_conv": (leaf(6, 2, 3, 3, 3), leaf(2, 4, 2, 3, 4), None, leaf(6), 2, False),
         "volume_norm": (leaf(2, 3, 2, 2, 4), leaf(3), leaf(3), 1e-3, "selu"),
     }
 

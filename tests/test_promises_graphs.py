@@ -1,11 +1,15 @@
 """Compiled and exported graphs serve sizes that they were not traced at."""
 
 import io
+import subprocess
+import sys
 
 import pytest
 import torch
 from torch._dynamo import config
 from torch.export import Dim
+
+from fastops.models import HNOSeg
 
 from .compare import assert_close
 from .subjects import NETWORKS, OPS, assert_all_close, build, results
@@ -41,6 +45,14 @@ def test_export_save_and_load(name):
     loaded = torch.export.load(file).module()
     for x in inputs:
         assert_all_close(results(loaded, x)[:2], results(module, x)[:2])
+
+
+def test_importing_fastops_is_enough_to_load(tmp_path):
+    local = HNOSeg(2, 3, 2, channels=8, blocks=1, local=1), torch.randn(1, 2, 11, 16, 15)
+    for number, (module, x, *_) in enumerate([build("SiT"), local]):
+        torch.export.save(torch.export.export(module, (x,)), tmp_path / f"{number}.pt2")
+    load = "import fastops, sys, torch; [*map(torch.export.load, sys.argv[1:])]"
+    subprocess.run([sys.executable, "-c", load, *tmp_path.iterdir()], check=True)
 
 
 @pytest.mark.parametrize(("name", "free"), [("HartleyMHA", False), ("HNOSeg", True), ("SiT", True)])

@@ -64,8 +64,9 @@ def test_many_weights(kernels, batch, channels, shape, widths):
         (2, 3, (3, 5, 7), [5, 2]),
         (1, 5, (2, 22, 38), [19]),
         (1, 2, (2, 3, 17), [3] * 11),
+        (2, 3, (3, 37, 2), [2] * 6),
     ],
-    ids=["least", "prime", "wide", "many-maps"],
+    ids=["least", "prime", "wide", "many-maps", "rows-of-two"],
 )
 def test_values_and_gradients(backend, sizes):
     check(backend, *sizes)

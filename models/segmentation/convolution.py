@@ -1,12 +1,14 @@
-"""torch's convolutions, kept off the CPU paths on which they are slow or wrong."""
+"""Convolution layers that keep off the CPU paths on which torch's are slow or wrong."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastops.backend import choose
+from fastops.local_conv.op import is_faster, local_conv
 from fastops.precision import autocast_dtype, cast, is_slow_on_cpu, without_autocast
 from fastops.registration import is_eager
 
@@ -29,6 +31,10 @@ def _needs_float32(x: Tensor) -> bool:
     dtype = autocast_dtype(x) or x.dtype
     # On thin maps oneDNN's bfloat16 weight gradients are wrong, and can corrupt the heap.
     return is_slow_on_cpu(dtype) or (dtype == torch.bfloat16 and torch.is_grad_enabled())
+
+
+def _runs_in_float32(x: Tensor) -> bool:
+    return (autocast_dtype(x) or x.dtype) == torch.float32 or _needs_float32(x)
 
 
 def _in_float32(convolve: Convolve, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -57,6 +63,8 @@ def _pointwise(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 class Conv3d(nn.Conv3d):
     def forward(self, x: Tensor) -> Tensor:
+        if self.is_local() and _runs_in_float32(x) and is_faster(x, self.weight):
+            return _in_float32(partial(local_conv, groups=self.groups), x, self.weight, self.bias)
         if self.groups == 1 and _is_slow_in_torch(x, LEAST_VOXELS):
             is_pointwise = self.kernel_size == self.stride == (1, 1, 1) and not any(self.padding)
             convolve = _pointwise if is_pointwise else self._in_onednn
@@ -64,6 +72,10 @@ class Conv3d(nn.Conv3d):
         if _needs_float32(x):
             return _in_float32(self._conv_forward, x, self.weight, self.bias)
         return super().forward(x)
+
+    def is_local(self) -> bool:
+        """Whether this is a convolution that `local_conv` takes."""
+        return self.kernel_size == (3, 3, 3) and self.stride == self.padding == (1, 1, 1)
 
     def _in_onednn(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not torch.is_grad_enabled() and x.numel() > weight.numel():  # this copies the weights

@@ -1,0 +1,107 @@
+"""The 3x3x3 convolution against torch's, in float64."""
+
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastops.local_conv.op import is_faster, local_conv
+from fastops.models import HNOSeg, UTNet, VNetDS
+from fastops.models.segmentation.convolution import Conv3d
+
+from .compare import (
+    GRADIENT_LAYOUTS,
+    LAYOUTS,
+    assert_close,
+    assert_matches,
+    channels_last,
+    disturbed,
+    gradient_like,
+    on_each_cpu,
+)
+
+
+def check(batch, groups, inputs, outputs, shape, layout=torch.clone, biased=True, **options):
+    operands = [
+        layout(torch.randn(batch, groups * inputs, *shape)),
+        layout(torch.randn(groups * outputs, inputs, 3, 3, 3)),
+        *[torch.randn(groups * outputs)] * biased,
+    ]
+
+    def ours(x, weight, bias=None):
+        return local_conv(x, weight, bias, groups)
+
+    assert_matches(ours, partial(F.conv3d, padding=1, groups=groups), operands, **options)
+
+
+def sizes(*most):
+    return st.tuples(*(st.integers(1, each) for each in most))
+
+
+@on_each_cpu
+@given(sizes(2, 3, 13, 13), sizes(5, 23, 40), st.sampled_from(LAYOUTS), st.booleans())
+@settings(max_examples=30)
+def test_drawn_sizes(backend, counts, shape, layout, biased):
+    check(*counts, shape, layout, biased)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 3, 300), (3, 301, 1), (263, 2, 3)])
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_extreme_shapes_on_any_thread_count(threads, shape, layout):
+    check(3, 2, 9, 5, shape, layout)
+
+
+@pytest.mark.parametrize("layout", GRADIENT_LAYOUTS)
+def test_strided_gradient(layout):
+    check(2, 2, 4, 5, (3, 4, 9), make_gradient=gradient_like(layout))
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_nan_reaches_only_its_neighbours_in_its_group(layout):
+    x, weight = torch.randn(2, 4, 6, 7, 5), torch.randn(4, 2, 3, 3, 3)
+    x[0, 1, 2, 3, 4] = x[1, 3, 5, 0, 0] = torch.nan
+    reached = F.conv3d(x.isnan().float(), torch.ones_like(weight), padding=1, groups=2) > 0
+    y = local_conv(layout(x), weight, None, 2)
+    assert torch.equal(y.isnan(), reached) and y.stride() == layout(x).stride()
+
+
+def test_second_derivatives():
+    def curvature(convolve, *operands):
+        leaves = [each.requires_grad_() for each in operands]
+        first = torch.autograd.grad(convolve(*leaves).square().sum(), leaves, create_graph=True)
+        return torch.autograd.grad(sum(each.square().sum() for each in first), leaves)
+
+    operands = torch.randn(2, 3, 3, 4, 5), torch.randn(2, 3, 3, 3, 3), torch.randn(2)
+    want = curvature(partial(F.conv3d, padding=1), *(each.double() for each in operands))
+    for pair in zip(curvature(local_conv, *operands), want, strict=True):
+        assert_close(*pair)
+
+
+def test_the_layer_compiles_with_changing_sizes_and_maps():
+    layer, x = Conv3d(4, 6, 3, padding=1, groups=2), torch.randn(3, 4, 5, 7, 9)
+    assert is_faster(x[:1], layer.weight)
+    torch.compiler.reset()
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager", dynamic=True)
+    for each in (x, channels_last(torch.randn(2, 4, 6, 11, 3))):
+        got, want = (
+            torch.autograd.grad(f(each).square().sum(), layer.weight)[0] for f in (compiled, layer)
+        )
+        assert_close(got, want)
+    gradient = torch.func.grad(lambda x: layer(x).square().sum())
+    assert_close(torch.vmap(gradient)(x[:, None])[:, 0], gradient(x))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [partial(HNOSeg, modes=2, channels=16, blocks=1, local=1), VNetDS, UTNet],
+    ids=["local blocks", "VNetDS", "UTNet"],
+)
+def test_networks_use_it(build):
+    network, image = disturbed(build(2, 3)), torch.randn(1, 2, 13, 19, 17)
+    with torch.no_grad(), torch.profiler.profile() as profile:
+        got = network(image)
+    assert "fastops::local_conv" in {event.name for event in profile.events()}
+    assert_close(got, network.double()(image.double()), 1e-4)
