@@ -72,8 +72,8 @@ INLINE void each_row(const Layout& n, const Array& volume, Band band, Index grou
     }
 }
 
-void read(const Layout& n, const Array& volume, Band band, Index group, Index halo,
-          const Stack& staged) {
+void stage(const Layout& n, const Array& volume, Band band, Index group, Index halo,
+           const Stack& staged) {
   const Index channels = staged.channels, channel = volume.stride[1], step = volume.stride[4];
   const Index width = n.width;
   each_row(n, volume, band, group, halo, staged, [=](const float* from, Rows to) INLINED {
@@ -84,7 +84,7 @@ void read(const Layout& n, const Array& volume, Band band, Index group, Index ha
   });
 }
 
-void write(const Layout& n, const Stack& staged, Band band, Index group, const Array& volume) {
+void unstage(const Layout& n, const Stack& staged, Band band, Index group, const Array& volume) {
   const Index channels = staged.channels, channel = volume.stride[1], step = volume.stride[4];
   const Index width = n.width;
   const bool is_planar = volume.contiguous_from(0);
@@ -104,7 +104,7 @@ struct Side {
 
   template <int HALO, class Step>
   void expand(const Layout& n, const Array& volume, Band band, Index group, Step step) const {
-    read(n, volume, band, group, HALO, staged);
+    stage(n, volume, band, group, HALO, staged);
     const Index pitch = n.pitch, columns = n.columns + 2 * HALO;
     for (Index c = 0; c < staged.channels; ++c) {
       const Rows from = staged.of_channel(c), to = terms.of_channel(c);
@@ -126,7 +126,7 @@ struct Side {
             winograd::to_outputs, [=](int i, int j) INLINED { return load(from[4 * i + j] + at); },
             [=](int i, int j, Vec y) INLINED { store(to[2 * i + j] + at, y + add); });
     }
-    write(n, staged, band, group, volume);
+    unstage(n, staged, band, group, volume);
   }
 };
 

@@ -38,14 +38,15 @@ INLINE void copy_padded(const Item* from, Index from_row, Rows to, Index rows, I
     each_part(count, [=](Index i, auto lanes) INLINED { store(to[r] + i, load(from + i, lanes)); });
 }
 
-// The last strips overlap those before them.
+// As `copy_transposed`, for at least ROWS rows and 4 columns. The last strips overlap earlier ones.
 template <int ROWS>
 __attribute__((noinline)) void transpose_in_strips(const float* from, Index from_row, Rows to,
                                                    Index rows, Index columns) {
   for (Index i = 0; i < rows; i += ROWS) {
     const Index top = std::min(i, rows - ROWS), last = columns - 4;
     const float* row = from + top * from_row;
-    for (Index j = 0; j < last; j += 4) transpose_strip<ROWS>(row + j, from_row, to[j] + top, to.row);
+    for (Index j = 0; j < last; j += 4)
+      transpose_strip<ROWS>(row + j, from_row, to[j] + top, to.row);
     transpose_strip<ROWS>(row + last, from_row, to[last] + top, to.row);
   }
 }
@@ -134,7 +135,8 @@ INLINE void each_run_of_panels(Index columns, Visit visit) {
   static_assert(TILE_VECTORS == 3);
   const Index vectors = ceil_div(columns, LANES);
   if (vectors == 1) return visit(0, std::integral_constant<int, 1>{}, 1);
-  const Index narrow = 2 * vectors % 3, wide = (vectors - 2 * narrow) / 3;
+  const Index narrow = 2 * vectors % 3;  // the fewest that leave a multiple of three
+  const Index wide = (vectors - 2 * narrow) / 3;
   if (wide) visit(0, std::integral_constant<int, 3>{}, wide);
   if (narrow) visit(wide * PANEL, std::integral_constant<int, 2>{}, narrow);
 }

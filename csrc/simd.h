@@ -350,7 +350,7 @@ constexpr int SQUARE = 4;
 #endif
 
 #ifdef __AVX512F__
-// The same on two squares of that side, one below the other.
+// The same on two squares of side SQUARE, one below the other.
 INLINE void transpose_squares(const float* from, Index from_row, float* to, Index to_row) {
   __m512 r[8], t[8];
   UNROLL for (int i = 0; i < 8; ++i) {

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fastops import native
 from fastops.local_conv.op import is_faster, local_conv
 from fastops.models import HNOSeg, UTNet, VNetDS
 from fastops.models.segmentation.convolution import Conv3d
@@ -22,6 +23,8 @@ from .compare import (
     gradient_like,
     on_each_cpu,
 )
+
+pytestmark = pytest.mark.skipif(not native.VARIANTS, reason="needs the C++ kernels")
 
 
 def check(batch, groups, inputs, outputs, shape, layout=torch.clone, biased=True, **options):
@@ -48,14 +51,16 @@ def test_drawn_sizes(backend, counts, shape, layout, biased):
     check(*counts, shape, layout, biased)
 
 
+@on_each_cpu
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 3, 300), (3, 301, 1), (263, 2, 3)])
 @pytest.mark.parametrize("layout", [torch.clone, channels_last])
-def test_extreme_shapes_on_any_thread_count(threads, shape, layout):
+def test_extreme_shapes_on_any_thread_count(backend, threads, shape, layout):
     check(3, 2, 9, 5, shape, layout)
 
 
+@on_each_cpu
 @pytest.mark.parametrize("layout", GRADIENT_LAYOUTS)
-def test_strided_gradient(layout):
+def test_strided_gradient(backend, layout):
     check(2, 2, 4, 5, (3, 4, 9), make_gradient=gradient_like(layout))
 
 
