@@ -36,11 +36,11 @@ SIT = Paper(
         "The head here has 8 outputs, not 1, which adds under 3k parameters.",
     ),
 )
-SAME_BODY = "the convolutions between stem and output layer are oneDNN's in both columns"
+CONVOLVED = "on a CPU most of its convolutions are Winograd's in fastops, and oneDNN's in stock"
 RELEASED = "the count at 4 channels is that of the authors' code; the paper's is unexplained"
 PRINTED = {  # by the name of the benchmark's case
-    "VNetDS": Printed(HARTLEY, "V-Net-DS", "5.7M", "0.33", "9.0", SAME_BODY),
-    "UTNet": Printed(HARTLEY, "UTNet", "7.1M", "0.41", "4.9", f"a reconstruction; {SAME_BODY}"),
+    "VNetDS": Printed(HARTLEY, "V-Net-DS", "5.7M", "0.33", "9.0", CONVOLVED),
+    "UTNet": Printed(HARTLEY, "UTNet", "7.1M", "0.41", "4.9", f"a reconstruction; {CONVOLVED}"),
     "FNO": Printed(
         HARTLEY, "FNO", "144.5M", "0.61", "4.8", "both columns compute only the kept frequencies"
     ),
