@@ -81,6 +81,10 @@ def gradient_like(layout):
     return lambda output: layout(torch.randn_like(output))
 
 
+def sizes(*most):
+    return st.tuples(*(st.integers(1, each) for each in most))
+
+
 @st.composite
 def shapes_and_modes(draw, largest):
     shape = tuple(draw(st.integers(2, size)) for size in largest)

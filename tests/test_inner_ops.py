@@ -22,15 +22,12 @@ from .compare import (
     gradient_like,
     on_each_cpu,
     reversed_axes,
+    sizes,
     with_gaps,
 )
 
 ops = torch.ops.fastops
 layouts = st.sampled_from(LAYOUTS)
-
-
-def sizes(*most):
-    return st.tuples(*(st.integers(1, each) for each in most))
 
 
 def check_attention_mix(

@@ -22,6 +22,7 @@ from .compare import (
     disturbed,
     gradient_like,
     on_each_cpu,
+    sizes,
 )
 
 pytestmark = pytest.mark.skipif(not native.VARIANTS, reason="needs the C++ kernels")
@@ -38,10 +39,6 @@ def check(batch, groups, inputs, outputs, shape, layout=torch.clone, biased=True
         return local_conv(x, weight, bias, groups)
 
     assert_matches(ours, partial(F.conv3d, padding=1, groups=groups), operands, **options)
-
-
-def sizes(*most):
-    return st.tuples(*(st.integers(1, each) for each in most))
 
 
 @on_each_cpu
