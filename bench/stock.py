@@ -16,6 +16,7 @@ from fastops.hartley.basis import waves
 from fastops.models.segmentation.convolution import channels_last
 from fastops.models.segmentation.ushaped import cropped
 from fastops.models.segmentation.vnet import coarse_logits
+from fastops.pearson import reference as pearson
 from fastops.strided_conv import reference as strided
 
 Layer = fastops.HartleyMHA3d | fastops.HartleyConv3d
@@ -165,3 +166,7 @@ def u_shaped(model: Any, image: Tensor) -> Tensor:
     if coarser:
         logits += coarse_logits(coarser, model.head.weight.split(model.widths)[1:], image.shape[2:])
     return logits
+
+
+def pearson_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    return pearson.loss(*pearson.sums(logits.flatten(2), labels.flatten(1)))

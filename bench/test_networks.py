@@ -1,9 +1,10 @@
-"""The five segmentation networks, whole."""
+"""The five segmentation networks, whole, and their loss."""
 
 from collections.abc import Sequence
 from functools import partial
 
 import pytest
+import torch
 from torch import Tensor
 
 from fastops import models
@@ -70,3 +71,12 @@ def test_comparison(measure: Measure, image: Tensor, image_size: str, name: str)
     case = network_case(name, image, False, modes)
     case.in_papers = image_size in IN_PAPERS
     measure(case)
+
+
+def test_loss(measure: Measure, image: Tensor, backward: bool) -> None:
+    """The image stands in for logits."""
+    classes, shape = image.shape[1], image.shape[2:]
+    labels = torch.randint(classes, (1, *shape), dtype=torch.uint8, device=image.device)
+    forms = {"torch": partial(stock.pearson_loss, labels=labels)}
+    ours = partial(models.pearson_loss, labels=labels)
+    measure(Case("pearson_loss", label(image), ours, forms, [image], flops=0))

@@ -104,6 +104,11 @@ void upsample(int threads, std::vector<Array> maps, Array weight, Maybe bias, Ma
 void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<Array> partners,
                 std::vector<Array> maps, Maybe products, Maybe partner_sums, Maybe image_sums);
 
+// The kernels of fastops/pearson/op.py, on `voxels` of (batch, classes, all voxels) at a time.
+void pearson_sums(int threads, Index voxels, Array logits, AnyIndices labels, Array sums);
+void pearson_backward(int threads, Index voxels, Array logits, AnyIndices labels, Array slopes,
+                      Array grad);
+
 // Patches of x, (batch, channels, vertices), times `weight`. With `taps`, (tables, vertices, 3),
 // the patches index those, and `choice` holds each sample's table.
 void embed(int threads, Array x, AnyIndices patches, std::optional<Indices> taps, Maybe tap_weights,

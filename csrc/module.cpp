@@ -202,6 +202,8 @@ PyMethodDef methods[] = {
     KERNEL(volume_norm_backward),
     KERNEL(upsample),
     KERNEL(downsample),
+    KERNEL(pearson_sums),
+    KERNEL(pearson_backward),
     KERNEL(embed),
     KERNEL(embed_backward),
     {"supported", supported, METH_NOARGS, nullptr},

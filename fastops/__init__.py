@@ -19,8 +19,9 @@ from .sphere.resample import barycentric, resample, resample_labels, rotation_ta
 from .sphere.table import Barycentric
 from .strided_conv.module import Downsample3d, Upsample3d
 
-# Only the networks call these operators, but an exported one must load after `import fastops`.
+# Only `fastops.models` calls these operators, but its exports must load after `import fastops`.
 import_module("fastops.local_conv.op")
+import_module("fastops.pearson.op")
 import_module("fastops.softmax_attention.op")
 
 __all__ = [

@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import Any
 
+from fastops.pearson.op import pearson_loss
+
 from .segmentation.fno import FNO
 from .segmentation.hartley import HartleyMHA, HNOSeg
-from .segmentation.losses import pearson_loss
 from .segmentation.utnet import UTNet
 from .segmentation.vnet import VNetDS
 from .surface.checkpoints import load_authors_checkpoint

@@ -20,6 +20,8 @@ import fastops
 from fastops import backend, launch, models
 from fastops.block.module import GPU_WIDTH_MODES
 from fastops.checks import GPU_CHANNELS
+from fastops.pearson import gpu as pearson
+from fastops.pearson.op import GPU_CLASSES
 
 from .descriptors import stray_descriptors
 
@@ -63,6 +65,13 @@ def forward_and_backward(function, *shapes, dtype=torch.float32):
     output.backward(torch.empty_like(output))
 
 
+def through_loss(*shape, dtype=torch.float32):
+    """Past the operator, which would read labels that no kernel has counted."""
+    logits, labels = torch.empty(shape, dtype=dtype), torch.empty(shape[::2], dtype=torch.uint8)
+    pearson.part_sums(logits, labels, torch.empty(1))
+    pearson.gradient(logits, labels, torch.empty(1), logits)
+
+
 def at_paper_size(dtype):
     volume, tokens = (1, 12, 120, 120, 78), (1, 4, 1960, 96)
     forward_and_backward(fastops.HartleyMHA3d(12, dtype=dtype), volume, dtype=dtype)
@@ -72,6 +81,7 @@ def at_paper_size(dtype):
     # Stem, blocks that hand on or do not, and a head with and without an earlier total.
     network = models.HNOSeg(4, 4, blocks=5, dtype=dtype)
     forward_and_backward(network, (1, 4, 240, 240, 155), dtype=dtype)
+    through_loss(1, 4, 240 * 240 * 155, dtype=dtype)
     forward_and_backward(embedding(4, 192, dtype=dtype), (32, 4, 40962), dtype=dtype)
     forward_and_backward(embedding(4, 384, 13, dtype=dtype), (32, 4, 32492), dtype=dtype)
 
@@ -94,6 +104,8 @@ def at_odd_sizes():
     forward_and_backward(fastops.HartleyMHA3d(GPU_CHANNELS, 3, group=1), (1, GPU_CHANNELS, 6, 6, 6))
     widest = models.HNOSeg(1, 1, (1, 1, GPU_WIDTH_MODES), channels=GPU_CHANNELS, blocks=2)
     forward_and_backward(widest, (1, 1, 4, 4, 126))
+    through_loss(1, 1, 1)
+    through_loss(2, GPU_CLASSES, 5)
 
 
 def main(capability, case):

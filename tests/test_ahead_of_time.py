@@ -26,6 +26,7 @@ KERNELS = {
     *("sum_waves", "fold", "fold_backward"),
     *("merge_weights", "merge_weights_backward", "across_heads"),
     *("upsample_tiles", "downsample_tiles", "weight_gradient_tiles"),
+    *("pearson_parts", "pearson_gradient"),
     *("pack_surface", "embed_patches", "embed_weight_gradient", "embed_surface_gradient"),
 }
 

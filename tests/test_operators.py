@@ -1,5 +1,7 @@
 """The ops as torch's compiler and function transforms see them."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -183,3 +185,10 @@ def test_released_calls_still_fit(line):
     released = torch._C.parse_schema(line)
     now = getattr(ops, released.name.partition("::")[2]).default._schema
     assert now.is_backward_compatible_with(released)
+
+
+def test_importing_fastops_defines_all_that_an_export_can_hold():
+    names = {line.partition("(")[0].removeprefix("fastops::") for line in RELEASED}
+    names.remove("onednn_linear")  # never exported
+    look_up = "import fastops, sys, torch; [getattr(torch.ops.fastops, n) for n in sys.argv[1:]]"
+    subprocess.run([sys.executable, "-c", look_up, *names], check=True)

@@ -9,6 +9,8 @@ from typing import Unpack
 import numpy as np
 from torch import Tensor, nn
 
+from fastops.pearson.op import pearson_loss
+
 from ..console import say
 from ..errors import InputError, about
 from ..options import PathLike, check_options
@@ -21,7 +23,6 @@ from .box import Placement, downsampled, in_ras_order
 from .cases import Case
 from .check import Survey, check
 from .evaluate import score_regions
-from .losses import pearson_loss
 from .overlays import save_picture, views
 from .scan import Scan, open_channels, read_scan
 from .scores import dice, region

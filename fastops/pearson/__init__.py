@@ -1,0 +1,1 @@
+"""The Pearson correlation loss of a segmentation."""
