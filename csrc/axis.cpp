@@ -26,7 +26,7 @@ Index Axis::analysis_steps(Index columns) const {
 }
 
 Index Axis::synthesis_steps(Index columns) const {
-  if (table_) return table_->steps(columns);
+  if (walks_columns(columns)) return table_->steps(columns);
   return ceil_div(folded_, SYNTHESIS_ROWS) * ceil_div(columns, 2 * LANES) * modes;
 }
 

@@ -47,7 +47,7 @@ class Axis {
     else analyse_panels(samples, amplitudes, columns, scratch, ahead);
   }
   void synthesise(Rows amplitudes, Rows samples, Index columns, Lookahead& ahead) const {
-    if (table_) table_->synthesise(*table_, amplitudes, samples, columns, ahead);
+    if (walks_columns(columns)) table_->synthesise(*table_, amplitudes, samples, columns, ahead);
     else synthesise_tiles(amplitudes, samples, columns, ahead);
   }
 
@@ -56,6 +56,9 @@ class Axis {
   struct Part {
     Index first, step, count;
   };
+
+  // Long rows of a round length share a few of the cache's sets, so they are not written in columns.
+  bool walks_columns(Index columns) const { return table_ && (columns < 512 || columns % 128); }
 
   // The rows that fold onto row n. Where two of them are the same row, `spare` stands in for one.
   std::array<float*, 4> mirrors(Rows samples, Index n, float* spare) const;

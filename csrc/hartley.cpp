@@ -51,16 +51,17 @@ class Team {
   DepthTransform depth_;
 };
 
-// One thread, for a deep stack of small planes. Those cost more to visit than to transform, so the
-// depth goes first, and leaves a plane for each of its waves.
+// One thread, for a deep stack of small or narrow planes. Those cost more to visit than to
+// transform, so the depth goes first, and leaves a plane for each of its waves.
 class DepthFirst {
  public:
   static bool suits(int threads, const Array& basis, const Array& volume) {
     const Index items = volume.size[3] * volume.size[4], waves = basis.size[0];
     if (volume.is_bfloat16 || !volume.contiguous_from(3) || items < LANES) return false;
     const bool is_cached = items < SMALL_PLANE && items * volume.size[2] <= SMALL_STACK;
+    const bool gains = is_cached || (volume.size[4] <= NARROW && volume.size[2] >= 8 * waves);
     const bool busies_all = volume.size[0] * volume.size[1] >= threads;
-    return volume.size[2] >= 2 * waves && (items <= TINY_PLANE || (is_cached && busies_all));
+    return volume.size[2] >= 2 * waves && (items <= TINY_PLANE || (gains && busies_all));
   }
 
   DepthFirst(const Geometry& g, const Array& volume, const Spectrum& spectrum)

@@ -88,6 +88,12 @@ def test_few_slices_along_the_last_axis(threads, side, channels):
 
 
 @on_each_cpu
+@pytest.mark.parametrize("shape", [(41, 256, 4), (56, 347, 3), (5, 14, 512)], ids=str)
+def test_long_rows_and_few_modes(backend, shape):
+    check_both_ways(backend, (1, 2), shape, (2, 5, 1))
+
+
+@on_each_cpu
 @given(st.integers(30, 130), shapes_and_modes((30, 33, 33)), st.integers(1, 7))
 def test_deep_stacks_of_small_planes(backend, depth, sizes, channels):
     shape, modes = sizes
