@@ -66,4 +66,9 @@ INLINE void map_selu(Index count, Give give, Take take) {
 // The derivative, from the value that selu returned.
 INLINE Vec selu_slope(Vec value) { return value > 0.f ? splat(SELU_SCALE) : value + SELU_FLOOR; }
 
+// The same from selu's argument.
+INLINE Vec selu_slope_at(Vec x) {
+  return x > 0.f ? splat(SELU_SCALE) : SELU_FLOOR * power_of_two(x * LOG2_E);
+}
+
 }  // namespace fastops

@@ -151,7 +151,7 @@ class Planar {
  public:
   Planar(const BlockInputs& in, const Array& volume)
       : in_(in), volume_(volume), is_copy_(!volume.contiguous_from(3)), slice_(in, is_copy_),
-        strip_(is_copy_ ? STRIP * in.channels : 0) {}
+        strip_(is_copy_ && volume.is_bfloat16 ? STRIP * in.channels : 0) {}
 
   const Array& array() const { return is_copy_ ? slice_.array : volume_; }
   Slice slice(Index sample, Index d) const { return {array(), sample, d}; }

@@ -91,7 +91,7 @@ void local_conv(int threads, Index missing, Index groups, Array weight, Array in
 // 1 / deviation.
 void volume_norm(int threads, Index activation, double eps, Array x, Array gain, Array shift,
                  Array y, Doubles moments);
-void volume_norm_backward(int threads, Index activation, Array x, Array gain, Array y,
+void volume_norm_backward(int threads, Index activation, Array x, Array gain, Maybe shift, Maybe y,
                           Doubles moments, Array grad_y, Array grad_x, Array grad_gain,
                           Array grad_shift);
 

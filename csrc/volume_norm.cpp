@@ -147,15 +147,18 @@ void forward(int threads, const Layout& n, Index activation, double eps, const I
   });
 }
 
-template <class Item>
+// The activation's slope is read from y, or without it found again from x and `shift`.
+template <bool KEPT, class Item>
 void backward(int threads, const Layout& n, Index activation, const Item* x, const float* gain,
-              const Item* y, const Doubles& moments, const Item* grad_y, Item* grad_x,
-              float* grad_gain, float* grad_shift) {
-  const auto before_activation = [=](Index i, auto lanes) INLINED {
-    const Vec grad = load(grad_y + i, lanes);
+              const float* shift, const Item* y, const Doubles& moments, const Item* grad_y,
+              Item* grad_x, float* grad_gain, float* grad_shift) {
+  const auto before_activation = [=](Run run, Index i, auto lanes, Vec standard) INLINED {
+    const Vec grad = load(grad_y + run.at + i, lanes);
     if (activation == IDENTITY) return grad;
-    const Vec value = load(y + i, lanes);
-    return activation == SELU ? grad * selu_slope(value) : value <= 0.f ? Vec{} : grad;
+    const Vec value = KEPT ? load(y + run.at + i, lanes)
+                           : fma(standard, run.of_channels(gain, i), run.of_channels(shift, i));
+    if (activation == RELU) return value <= 0.f ? Vec{} : grad;
+    return grad * (KEPT ? selu_slope(value) : selu_slope_at(value));
   };
   const Index row = padded(n.run), channels = n.channels;
   const PartSums sums(n.batch, n.parts, 2 * channels);
@@ -168,8 +171,9 @@ void backward(int threads, const Layout& n, Index activation, const Item* x, con
     // add(place in the run, the gradient, its product with the standardised x)
     const auto each_term = [=](Run run, auto add) INLINED {
       each_part(run.count, [=](Index i, auto lanes) INLINED {
-        const Vec grad = before_activation(run.at + i, lanes);
-        add(i, grad, keep(grad * standardise(load(x + run.at + i, lanes)), lanes));
+        const Vec standard = standardise(load(x + run.at + i, lanes));
+        const Vec grad = before_activation(run, i, lanes, standard);
+        add(i, grad, keep(grad * standard, lanes));
       });
     };
     n.each_run(task, [=](Run run) {
@@ -207,8 +211,9 @@ void backward(int threads, const Layout& n, Index activation, const Item* x, con
     const float mean = float(means[2 * sample]), slope = float(means[2 * sample + 1]);
     n.each_run(task, [=](Run run) {
       each_part(run.count, [=, at = run.at](Index i, auto lanes) INLINED {
-        const Vec own = before_activation(at + i, lanes) * run.of_channels(gain, i);
-        const Vec shared = mean + slope * standardise(load(x + at + i, lanes));
+        const Vec standard = standardise(load(x + at + i, lanes));
+        const Vec own = before_activation(run, i, lanes, standard) * run.of_channels(gain, i);
+        const Vec shared = mean + slope * standard;
         store(grad_x + at + i, (own - shared) * standardise.scale, lanes);
       });
     });
@@ -229,17 +234,22 @@ void volume_norm(int threads, Index activation, double eps, Array x, Array gain,
   });
 }
 
-void volume_norm_backward(int threads, Index activation, Array x, Array gain, Array y,
+void volume_norm_backward(int threads, Index activation, Array x, Array gain, Maybe shift, Maybe y,
                           Doubles moments, Array grad_y, Array grad_x, Array grad_gain,
                           Array grad_shift) {
   const Layout n(x, gain, moments, activation);
-  for (const Array& each : {grad_gain, grad_shift}) n.check_vector(each);
-  for (const Array& each : {y, grad_y, grad_x}) n.check_alike(x, each);
+  require(bool(shift) != bool(y), "expected either y or the shift");
+  const Array shifts = shift.value_or(gain), kept = y.value_or(x);
+  for (const Array& each : {shifts, grad_gain, grad_shift}) n.check_vector(each);
+  for (const Array& each : {kept, grad_y, grad_x}) n.check_alike(x, each);
   prefer_huge_pages(grad_x);
   x.typed(0, [&](auto* from) {
     const auto data = [](const Array& array) { return static_cast<decltype(from)>(array.data); };
-    backward(useful_threads(threads, x.count()), n, activation, from, n.repeated(gain), data(y),
-             moments, data(grad_y), data(grad_x), grad_gain.floats(), grad_shift.floats());
+    with_flag(bool(y), [&](auto is_kept) {
+      backward<is_kept>(useful_threads(threads, x.count()), n, activation, from, n.repeated(gain),
+                        n.repeated(shifts), data(kept), moments, data(grad_y), data(grad_x),
+                        grad_gain.floats(), grad_shift.floats());
+    });
   });
 }
 

@@ -60,7 +60,7 @@ def _pointwise(x, weights):
 
 
 def activation(x, weights):
-    z = _pointwise(x, weights)
+    z = _pointwise(x, weights) if "point.weight" in weights else x
     return normalise_and_activate(z, weights["norm.weight"], weights["norm.bias"])
 
 

@@ -23,6 +23,7 @@ from .compare import (
     GRADIENT_LAYOUTS,
     LAYOUTS,
     assert_close,
+    assert_matches,
     assert_module_matches,
     channels_last,
     cropped,
@@ -244,12 +245,26 @@ def test_activation_on_many_small_planes(threads, shape, layout):
 
 @on_each_cpu
 @pytest.mark.parametrize("shape", [(3, 1, 1), (1, 1, 40), (1, 40, 1), (9, 20, 21), (220, 7, 1)])
-@pytest.mark.parametrize("mix", [False, True])
-def test_channels_last_activation_equals_the_contiguous_one(backend, threads, shape, mix):
-    layer, (x, gradient) = disturbed(Activation3d(9, mix)), backend.randn(2, 2, 9, *shape)
+def test_channels_last_activation_equals_the_contiguous_one(backend, threads, shape):
+    layer, (x, gradient) = disturbed(Activation3d(9)), backend.randn(2, 2, 9, *shape)
     got = value_and_gradients(layer, channels_last(x), channels_last(gradient))
     assert all(map(torch.equal, got, value_and_gradients(layer, x, gradient)))
     assert all(each.is_contiguous(memory_format=torch.channels_last_3d) for each in got[:2])
+
+
+@on_each_cpu
+@pytest.mark.parametrize("shape", [(3, 1, 1), (1, 1, 40), (1, 40, 1), (9, 20, 21), (220, 7, 1)])
+def test_channels_last_activation_without_mixing(backend, threads, shape):
+    layer, x = disturbed(Activation3d(9, False)), channels_last(backend.randn(2, 9, *shape))
+    assert_module_matches(layer, oracles.activation, x)
+    got = value_and_gradients(layer, x, torch.ones_like(x))
+    assert all(each.is_contiguous(memory_format=torch.channels_last_3d) for each in got[:2])
+
+
+@pytest.mark.parametrize(("channels", "mix"), [(4, False), (40, False), (40, True)])
+def test_an_unfused_output_may_be_changed_in_place(channels, mix):
+    layer, x = disturbed(Activation3d(channels, mix)), torch.randn(2, channels, *SHAPE)
+    assert_matches(lambda x: layer(x).mul_(2), lambda x: 2 * in_float64(layer, x), [x])
 
 
 @on_each_cpu

@@ -105,10 +105,10 @@ def norm_oracle(activation):
     return lambda x, gain, shift: function(F.group_norm(x.contiguous(), 1, gain, shift, 1e-3))
 
 
-def check_norm(shape, activation, layout=torch.clone, dtype=None, channels_last=True):
+def check_norm(shape, activation, layout=torch.clone, dtype=None, channels_last=True, keeps=True):
     inputs = [layout(torch.randn(each, dtype=dtype)) for each in (shape, shape[1:2], shape[1:2])]
     assert_matches(
-        lambda *inputs: volume_norm(*inputs, 1e-3, activation, channels_last),
+        lambda *inputs: volume_norm(*inputs, 1e-3, activation, channels_last, keeps),
         norm_oracle(activation),
         inputs,
         make_gradient=gradient_like(layout),
@@ -169,8 +169,9 @@ def test_fourier_conv(backend, drawn, layout):
 @on_each_cpu
 @given(sizes(3, 40, 5, 9, 20), st.sampled_from(["none", "relu", "selu"]), layouts)
 @pytest.mark.parametrize("channels_last", [False, True])
-def test_volume_norm(backend, channels_last, shape, activation, layout):
-    check_norm((*shape[:4], shape[4] + 2), activation, layout, channels_last=channels_last)
+@pytest.mark.parametrize("keeps", [False, True])
+def test_volume_norm(backend, channels_last, keeps, shape, activation, layout):
+    check_norm((*shape[:4], shape[4] + 2), activation, layout, None, channels_last, keeps)
 
 
 @on_each_cpu

@@ -66,7 +66,7 @@ class Activation3d(nn.Module):
             dtype = function_dtype(values)
         with without_autocast(values):
             if not self._fuses(values, backend):
-                y = cast(self._unfused(cast(values, working_dtype(values)).contiguous()), dtype)
+                y = cast(self._unfused(cast(values, working_dtype(values))), dtype)
             else:
                 ours, skip = _layout_of(spectral), self._has_skip()
                 theirs = self._layout_for(following, ours, values, backend)
@@ -84,8 +84,10 @@ class Activation3d(nn.Module):
         return y.contiguous(memory_format=memory_format(is_channels_last(values)))
 
     def _unfused(self, x: Tensor) -> Tensor:
+        is_cpu = choose(x) == "cpu"
+        x = x if is_cpu and self.point is None else x.contiguous()
         far = None if self.spectral is None else self.spectral.apply_to(x, x.dtype)
-        activate = unfused.activate if choose(x) == "cpu" else reference.activate
+        activate = unfused.activate if is_cpu else reference.activate
         y = activate(x, self.point, far, self.norm)
         return x + y if self._has_skip() else y
 
@@ -94,7 +96,7 @@ class Activation3d(nn.Module):
 
     def _fuses(self, x: Tensor, backend: str) -> bool:
         if backend != "triton":
-            return backend == "cpu" and not unfused.is_faster(x)
+            return backend == "cpu" and self.point is not None and not unfused.is_faster(x)
         width_modes = 0 if self.spectral is None else self.spectral.modes[2]
         return self.channels <= GPU_CHANNELS and width_modes <= GPU_WIDTH_MODES
 

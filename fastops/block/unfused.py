@@ -1,18 +1,24 @@
-"""The block's step from separate CPU kernels, for wide maps of few voxels."""
+"""The block's step from separate CPU kernels, for wide maps and for a norm alone."""
 
+import torch
 from torch import Tensor, nn
 
 from ..frequency_conv.op import mix_channels
+from ..hartley.op import is_channels_last
 from ..precision import cast
 from ..shapes import known_below
 from ..volume_norm.op import volume_norm
 
 LEAST_CHANNELS = 32
+# From these widths on, the added products outweigh the saved passes on a map of any size.
+WIDE_IN_TRAINING, WIDE = 96, 192
 
 
 def is_faster(x: Tensor) -> bool:
     """Fusing saves passes over the voxels, but adds products, and a folding cubic in the width."""
     _, channels, d, h, w = x.shape
+    if channels >= (WIDE_IN_TRAINING if torch.is_grad_enabled() else WIDE):
+        return True
     return channels >= LEAST_CHANNELS and known_below(d * h * w - 1, 4 * channels**2)
 
 
@@ -22,4 +28,4 @@ def activate(x: Tensor, point: nn.Linear | None, far: Tensor | None, norm: nn.Gr
         x = mix_channels(cast(point.weight, x.dtype), x)
         x = x + cast(point.bias, x.dtype).view(-1, 1, 1, 1)
     z = x if far is None else x + far
-    return volume_norm(z, norm.weight, norm.bias, norm.eps, "selu", channels_last=False)
+    return volume_norm(z, norm.weight, norm.bias, norm.eps, "selu", is_channels_last(z), False)

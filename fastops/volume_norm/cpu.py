@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import native
+from ..shapes import contiguous
 from .reference import ACTIVATIONS
 
 _NUMBERS = {name: number for number, name in enumerate(ACTIVATIONS)}
@@ -27,13 +28,15 @@ def norm(
 def norm_backward(
     x: Tensor,
     gain: Tensor,
-    y: Tensor,
+    shift: Tensor | None,
+    y: Tensor | None,
     moments: Tensor,
     grad: Tensor,
     activation: str,
     order: torch.memory_format,
     grads: Sequence[Tensor],
 ) -> None:
-    x, y, grad = (each.contiguous(memory_format=order) for each in (x, y, grad))
-    inputs = x, gain.contiguous(), y, moments.contiguous(), grad
+    x, grad = x.contiguous(memory_format=order), grad.contiguous(memory_format=order)
+    y = None if y is None else y.contiguous(memory_format=order)
+    inputs = x, gain.contiguous(), contiguous(shift), y, moments.contiguous(), grad
     native.run("volume_norm_backward", _NUMBERS[activation], *inputs, *grads)

@@ -21,7 +21,8 @@ class VolumeNorm(nn.GroupNorm):
         super().__init__(1, channels, eps=1e-3)
 
     def forward(self, x: Tensor, activation: str = "none") -> Tensor:
-        return volume_norm(x, self.weight, self.bias, self.eps, activation)
+        keeps_output = activation == "selu"  # the others cost less to apply again than to read
+        return volume_norm(x, self.weight, self.bias, self.eps, activation, True, keeps_output)
 
 
 class UShapedNetwork(nn.Module):
