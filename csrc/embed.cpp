@@ -35,11 +35,14 @@ struct Workspace {
   Rows patches, tokens;
 
   Workspace(const PatchTables& t, const Runs& runs, Index token_rows, Index dim)
-      : memory(runs.rows * PatchGather::row_size(t) + token_rows * padded(dim)),
-        patches{memory, PatchGather::row_size(t)}, tokens{patches[runs.rows], padded(dim)} {
+      : memory(runs.rows * PatchGather::row_size(t) + token_rows * token_size(dim)),
+        patches{memory, PatchGather::row_size(t)}, tokens{patches[runs.rows], token_size(dim)} {
     for (Index p = 0; p < runs.rows; ++p)
       std::fill(patches[p] + t.features_of(0), patches[p + 1], 0.f);
   }
+
+  // An odd number of lines, so that a column of tokens spreads over the cache's sets.
+  static Index token_size(Index dim) { return (ceil_div(dim, 16) | 1) * 16; }
 
   void read_tokens(const Array& from, Index sample, Index first, Index rows) {
     for (Index p = 0; p < rows; ++p)
