@@ -62,6 +62,15 @@ def test_wide_maps_of_few_voxels(backend, channels, layout, dtype):
     check(block, x)
 
 
+def test_a_map_that_is_fused_only_without_gradients():
+    layer, x = disturbed(Activation3d(48)), torch.randn(1, 48, 21, 21, 21)
+    assert unfused.is_faster(x, has_spectrum=False)
+    assert_module_matches(layer, oracles.activation, x)
+    with torch.no_grad():
+        assert not unfused.is_faster(x, has_spectrum=False)
+        assert_close(layer(x), in_float64(layer, x))
+
+
 @pytest.mark.parametrize("mix", [False, True])
 def test_wide_activation_and_the_blocks_after_it(mix):
     layers = nn.Sequential(Activation3d(40, mix), HartleyBlock3d(HartleyMHA3d(40, MODES, 2)))

@@ -96,7 +96,8 @@ class Activation3d(nn.Module):
 
     def _fuses(self, x: Tensor, backend: str) -> bool:
         if backend != "triton":
-            return backend == "cpu" and self.point is not None and not unfused.is_faster(x)
+            can_fuse = backend == "cpu" and self.point is not None
+            return can_fuse and not unfused.is_faster(x, self.spectral is not None)
         width_modes = 0 if self.spectral is None else self.spectral.modes[2]
         return self.channels <= GPU_CHANNELS and width_modes <= GPU_WIDTH_MODES
 

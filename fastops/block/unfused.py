@@ -11,13 +11,14 @@ from ..volume_norm.op import volume_norm
 
 LEAST_CHANNELS = 32
 # From these widths on, the added products outweigh the saved passes on a map of any size.
-WIDE_IN_TRAINING, WIDE = 96, 192
+WIDE, WIDE_IN_TRAINING, WIDE_WITHOUT_SPECTRUM = 192, 96, 48
 
 
-def is_faster(x: Tensor) -> bool:
+def is_faster(x: Tensor, has_spectrum: bool = True) -> bool:
     """Fusing saves passes over the voxels, but adds products, and a folding cubic in the width."""
     _, channels, d, h, w = x.shape
-    if channels >= (WIDE_IN_TRAINING if torch.is_grad_enabled() else WIDE):
+    in_training = WIDE_IN_TRAINING if has_spectrum else WIDE_WITHOUT_SPECTRUM
+    if channels >= (in_training if torch.is_grad_enabled() else WIDE):
         return True
     return channels >= LEAST_CHANNELS and known_below(d * h * w - 1, 4 * channels**2)
 
