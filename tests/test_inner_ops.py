@@ -171,7 +171,20 @@ def test_fourier_conv(backend, drawn, layout):
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("keeps", [False, True])
 def test_volume_norm(backend, channels_last, keeps, shape, activation, layout):
-    check_norm((*shape[:4], shape[4] + 2), activation, layout, None, channels_last, keeps)
+    # With one channel, a parameter's gradient is one sum of random signs, which may cancel.
+    shape = shape[0], shape[1] + 1, *shape[2:4], shape[4] + 2
+    check_norm(shape, activation, layout, None, channels_last, keeps)
+
+
+@on_each_cpu
+@pytest.mark.parametrize("keeps", [False, True])
+def test_volume_norm_of_one_channel(backend, keeps):
+    assert_matches(
+        lambda *inputs: volume_norm(*inputs, 1e-3, "selu", False, keeps),
+        norm_oracle("selu"),
+        [torch.randn(3, 1, 5, 6, 13), torch.tensor([1.5]), torch.tensor([-0.5])],
+        make_gradient=lambda y: y.detach() + 1 + torch.randn_like(y),
+    )
 
 
 @on_each_cpu
