@@ -57,7 +57,7 @@ class Axis {
     Index first, step, count;
   };
 
-  // Long rows of a round length share a few of the cache's sets, so they are not written in columns.
+  // Long rows of a round length share few of the cache's sets, so are not written in columns.
   bool walks_columns(Index columns) const { return table_ && (columns < 512 || columns % 128); }
 
   // The rows that fold onto row n. Where two of them are the same row, `spare` stands in for one.

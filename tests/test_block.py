@@ -270,6 +270,14 @@ def test_channels_last_activation_without_mixing(backend, threads, shape):
     assert all(each.is_contiguous(memory_format=torch.channels_last_3d) for each in got[:2])
 
 
+def test_a_fused_norm_without_mixing_as_exported_programs_hold_it(monkeypatch):
+    monkeypatch.setattr(Activation3d, "_fuses", lambda self, x, backend: backend == "cpu")
+    layers = disturbed(nn.Sequential(Activation3d(5, False), Activation3d(5)))
+    x = torch.randn(2, 5, *SHAPE)
+    assert_module_matches(layers[0], oracles.activation, x)
+    assert_matches(lambda x: [*feature_maps(layers, x)][1], lambda x: in_float64(layers, x), [x])
+
+
 @pytest.mark.parametrize(("channels", "mix"), [(4, False), (40, False), (40, True)])
 def test_an_unfused_output_may_be_changed_in_place(channels, mix):
     layer, x = disturbed(Activation3d(channels, mix)), torch.randn(2, channels, *SHAPE)
