@@ -110,7 +110,8 @@ def _empty_gradient(
 def _pearson_sums_backward(
     logits: Tensor, labels: Tensor, sums: Tensor, grad: Tensor, backend: str | None = None
 ) -> Tensor:
-    kernels, grad_logits = _launchers(logits, labels, backend), logits.new_empty(logits.shape)
+    kernels = _launchers(logits, labels, backend)
+    grad_logits = _empty_gradient(logits, labels, sums, grad)
     of_mean, _, of_squares, _, of_products = grad
     constant = of_mean / logits.shape[2] - 2 * of_squares * sums[0] - of_products * sums[1]
     # The derivative by a score is a constant, plus multiples of that score and of its truth.
