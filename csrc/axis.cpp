@@ -17,17 +17,20 @@ Axis::Axis(const Array& basis)
     folded_ = size / 4 + 1;
     part_ = {{{0, 2, even + 1}, {1, 2, odd}, {modes + 2, 2, even}, {modes + 1, 2, odd}}};
   }
-  if (modes <= MOST_MODES_IN_REGISTERS) table_.emplace(basis_, size, modes, folded_);
+  if (size % 4 == 0) analysis_ = analysis_in_eighths(basis_, size, modes);
+  if (!analysis_) analysis_ = analysis_in_registers(basis_, size, modes);
+  synthesis_ = (size % 4 ? synthesis_in_registers : synthesis_in_eighths)(basis_, size, modes);
 }
 
-Index Axis::analysis_steps(Index columns) const {
-  if (table_) return table_->steps(columns);
+Index Axis::analysis_steps(Index columns, Index row) const {
+  if (walks_to_analyse(row)) return analysis_->steps(columns);
   return ceil_div(columns, PANEL) * folded_ + product_steps(waves, columns, folded_);
 }
 
-Index Axis::synthesis_steps(Index columns) const {
-  if (walks_columns(columns)) return table_->steps(columns);
-  return ceil_div(folded_, SYNTHESIS_ROWS) * ceil_div(columns, 2 * LANES) * modes;
+Index Axis::synthesis_steps(Index columns, Index row) const {
+  if (walks_to_synthesise(row)) return synthesis_->steps(columns);
+  return ceil_div(folded_, SYNTHESIS_ROWS) * ceil_div(columns, 2 * LANES) *
+         (modes + parts_ / 2 * SYNTHESIS_ROWS);
 }
 
 INLINE std::array<float*, 4> Axis::mirrors(Rows samples, Index n, float* spare) const {
@@ -138,9 +141,10 @@ struct SynthesisTile {
   }
 
   // Stores cosines + sines from `up` upwards, and cosines - sines from `down` downwards.
-  INLINE void unfold(const Sums& cosines, const Sums& sines, float* up, float* down,
-                     Index row) const {
+  INLINE void unfold(const Sums& cosines, const Sums& sines, float* up, float* down, Index row,
+                     Lookahead& ahead) const {
     UNROLL for (int r = 0; r < ROWS; ++r) {
+      ahead.step();  // or few modes would make too few steps for all that is written
       UNROLL for (int v = 0; v < VECTORS; ++v) {
         store(up + v * second, cosines[r][v] + sines[r][v]);
         store(down + v * second, cosines[r][v] - sines[r][v]);
@@ -186,9 +190,9 @@ void Axis::synthesise_rows(Index n, Rows amplitudes, Rows samples, Index columns
       tile.add_alternately(far_sines, sines, k + 1, k, ahead);
       tile.combine(sines, far_sines);
       tile.unfold(far_cosines, far_sines, samples[length / 2 + n] + j, samples[length / 2 - n] + j,
-                  samples.row);
+                  samples.row, ahead);
     }
-    tile.unfold(cosines, sines, up, down, samples.row);
+    tile.unfold(cosines, sines, up, down, samples.row, ahead);
   };
   Index j = 0;
   for (; j + LANES < columns; j += 2 * LANES) {

@@ -4,29 +4,16 @@
 // first halves the product. On an even size, n and size / 2 - n pair up too, with a sign that
 // alternates with the frequency, which halves it again.
 //
-// Where one vector of every wave fits in registers, a column of samples is folded and projected in
-// one pass (axis_in_registers.cpp). More waves go through tiled products (axis.cpp).
+// Up to 16 modes, a column of samples is folded and projected with its sums in registers
+// (axis_walk.h), if the size allows. The rest go through tiled products (axis.cpp).
 #pragma once
 
+#include <numeric>
+
 #include "array.h"
-#include "multiply.h"
+#include "axis_walk.h"
 
 namespace fastops {
-
-constexpr int MOST_MODES_IN_REGISTERS = (REGISTERS - 4) / 2;
-
-// An axis whose waves fit in registers, with the kernels for their number.
-struct WaveTable {
-  using Kernel = void (*)(const WaveTable&, Rows from, Rows to, Index columns, Lookahead&);
-
-  Index size, folded;
-  // (folded rows, waves). Analysis reads a row that mirrors onto itself twice, so it halves those.
-  std::vector<float> values, halved;
-  Kernel analyse, synthesise;
-
-  WaveTable(const float* basis, Index size, Index modes, Index folded);
-  Index steps(Index columns) const { return ceil_div(columns, LANES) * folded; }
-};
 
 class Axis {
  public:
@@ -35,19 +22,22 @@ class Axis {
   explicit Axis(const Array& basis);
 
   // Floats of scratch that `analyse` needs.
-  Index scratch_size() const { return table_ ? 0 : (parts_ * folded_ + 1) * PANEL; }
-  Index analysis_steps(Index columns) const;
-  Index synthesis_steps(Index columns) const;
+  Index scratch_size() const {
+    return always_walks() ? size * LANES : (parts_ * folded_ + 1) * PANEL;
+  }
+  Index analysis_steps(Index columns, Index row) const;
+  Index synthesis_steps(Index columns, Index row) const;
 
   // (size, columns) to (waves, columns), for columns >= LANES. Rows of samples are touched only
   // up to `columns`; rows of amplitudes are padded to whole vectors.
   void analyse(Rows samples, Rows amplitudes, Index columns, float* scratch,
                Lookahead& ahead) const {
-    if (table_) table_->analyse(*table_, samples, amplitudes, columns, ahead);
+    if (walks_to_analyse(samples.row)) analysis_->run(samples, amplitudes, columns, scratch, ahead);
     else analyse_panels(samples, amplitudes, columns, scratch, ahead);
   }
   void synthesise(Rows amplitudes, Rows samples, Index columns, Lookahead& ahead) const {
-    if (walks_columns(columns)) table_->synthesise(*table_, amplitudes, samples, columns, ahead);
+    if (walks_to_synthesise(samples.row))
+      synthesis_->run(samples, amplitudes, columns, nullptr, ahead);
     else synthesise_tiles(amplitudes, samples, columns, ahead);
   }
 
@@ -57,8 +47,17 @@ class Axis {
     Index first, step, count;
   };
 
-  // Long rows of a round length share few of the cache's sets, so are not written in columns.
-  bool walks_columns(Index columns) const { return table_ && (columns < 512 || columns % 128); }
+  // Rows of a round length share few of the cache's sets. A line may then be gone before the next
+  // column is walked, so tiles, which use whole lines, are faster.
+  bool is_crowded(Index row) const {
+    return sizeof(Vec) < CACHE_LINE && row % 128 == 0 && size * std::gcd(row, 1024) > 8192;
+  }
+  // With few modes, memory sets the pace of an analysis, and a walk fetches more evenly.
+  bool always_walks() const { return analysis_ && (modes <= 6 || size < 64); }
+  bool walks_to_analyse(Index row) const {
+    return always_walks() || (analysis_ && !is_crowded(row));
+  }
+  bool walks_to_synthesise(Index row) const { return synthesis_ && !is_crowded(row); }
 
   // The rows that fold onto row n. Where two of them are the same row, `spare` stands in for one.
   std::array<float*, 4> mirrors(Rows samples, Index n, float* spare) const;
@@ -73,7 +72,7 @@ class Axis {
   void synthesise_tiles(Rows amplitudes, Rows samples, Index columns, Lookahead&) const;
 
   const float* basis_;
-  std::optional<WaveTable> table_;
+  std::optional<Walk> analysis_, synthesis_;
   Index parts_, folded_;
   std::array<Part, 4> part_;
 };

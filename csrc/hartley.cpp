@@ -92,11 +92,13 @@ class DepthFirst {
   void along_depth(Direction direction, Index bundle) const {
     const Axis& axis = g_.depth;
     const bool is_forward = direction == Direction::FORWARD;
-    const Index steps = is_forward ? axis.analysis_steps(items_) : axis.synthesis_steps(items_);
+    const Index row = volume_.stride[2];
+    const Index steps =
+        is_forward ? axis.analysis_steps(items_, row) : axis.synthesis_steps(items_, row);
     const Index pace = ceil_div(axis.size * items_ * sizeof(float), steps);
     for (Index c = 0; c < g_.bundle; ++c) {
       float* start = volume_.floats() + planes_of(g_, volume_, bundle, 0).offset;
-      const Rows samples{start + c * volume_.stride[1], volume_.stride[2]};
+      const Rows samples{start + c * volume_.stride[1], row};
       const Rows amplitudes{memory_ + c * waves_.stride[1], waves_.stride[2]};
       Lookahead next_channel(samples.data, volume_.stride[1] * sizeof(float), pace);
       if (is_forward) axis.analyse(samples, amplitudes, items_, folded_, next_channel);

@@ -7,11 +7,6 @@ namespace fastops {
 
 constexpr Index BAND_ROWS = 256;  // of the left factor, which stay in the second cache
 
-// The size of the fewest equal shares of at most `most`.
-constexpr Index even_share(Index count, Index most) {
-  return ceil_div(count, ceil_div(count, most));
-}
-
 // to = a b, or with `adds` to += a b. Nothing is touched past `columns`.
 void large_product(Index rows, Index columns, Index depth, Scalars a, Scalars b, Rows to,
                    bool adds = false);

@@ -95,8 +95,9 @@ INLINE void PlaneTransform::each_interleaved_run(Visit visit) {
 
 void PlaneTransform::analyse(Planes from, float* sheet, Planes upcoming) {
   const Index items = items_, sheet_row = g_.sheet_row, rows_of_waves = planes_ * g_.height.waves;
-  const Index width_steps = g_.width.analysis_steps(sheet_row);
-  const Index bytes_a_step = pace(upcoming, g_.height.analysis_steps(columns_), width_steps);
+  const Index width_steps = g_.width.analysis_steps(sheet_row, sheet_row);
+  const Index height_steps = g_.height.analysis_steps(columns_, rows(from, 0).row);
+  const Index bytes_a_step = pace(upcoming, height_steps, width_steps);
   Lookahead ahead;
   for (Index i = 0; i < planes_; ++i) {
     const Rows plane = rows(from, i);
@@ -116,8 +117,9 @@ void PlaneTransform::analyse(Planes from, float* sheet, Planes upcoming) {
 
 void PlaneTransform::synthesise(float* sheet, Planes to, Planes upcoming) {
   const Index items = items_, sheet_row = g_.sheet_row, rows_of_waves = planes_ * g_.height.waves;
-  const Index width_steps = g_.width.synthesis_steps(sheet_row);
-  const Index bytes_a_step = pace(upcoming, g_.height.synthesis_steps(columns_), width_steps);
+  const Index width_steps = g_.width.synthesis_steps(sheet_row, sheet_row);
+  const Index height_steps = g_.height.synthesis_steps(columns_, rows(to, 0).row);
+  const Index bytes_a_step = pace(upcoming, height_steps, width_steps);
   Lookahead ahead =
       planes_ > 1 ? fetch_next(sheet, width_steps) : fetch(to, upcoming, 0, bytes_a_step);
   g_.width.synthesise({sheet, sheet_row}, {by_width_, sheet_row}, sheet_row, ahead);

@@ -38,6 +38,11 @@ enum class BFloat16 : std::uint16_t {};
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index padded(Index floats) { return ceil_div(floats, LANES) * LANES; }
 
+// The size of the fewest equal shares of at most `most`.
+constexpr Index even_share(Index count, Index most) {
+  return ceil_div(count, ceil_div(count, most));
+}
+
 // Hides a value from the optimiser, which would otherwise precompute every address that derives
 // from it and then run out of registers.
 template <class Word>
@@ -136,6 +141,17 @@ INLINE Vec fma(Vec a, Vec b, Vec c) {
   return _mm256_fmadd_ps(a, b, c);
 #else
   return a * b + c;
+#endif
+}
+
+// c - a * b. Given a negated factor, GCC would negate it before it is spread over the lanes.
+INLINE Vec fma_negated(Vec a, Vec b, Vec c) {
+#if defined(__AVX512F__)
+  return _mm512_fnmadd_ps(a, b, c);
+#elif defined(__AVX2__) && !defined(FASTOPS_WIDE)
+  return _mm256_fnmadd_ps(a, b, c);
+#else
+  return c - a * b;
 #endif
 }
 

@@ -94,6 +94,19 @@ def test_long_rows_and_few_modes(backend, shape):
 
 
 @on_each_cpu
+@pytest.mark.parametrize("modes", [3, 6, 9])
+@pytest.mark.parametrize("plane", [(20, 128), (68, 128), (40, 256)], ids=str)
+def test_rows_of_a_round_length(backend, plane, modes):
+    check_both_ways(backend, (1,), (2, *plane), (1, modes, 2))
+
+
+@on_each_cpu
+@pytest.mark.parametrize("size", range(2, 21))
+def test_short_axes_whose_rows_mirror_onto_themselves(backend, size):
+    check_both_ways(backend, (1,), (2, size, 17), (1, size // 2, 2))
+
+
+@on_each_cpu
 @given(st.integers(30, 130), shapes_and_modes((30, 33, 33)), st.integers(1, 7))
 def test_deep_stacks_of_small_planes(backend, depth, sizes, channels):
     shape, modes = sizes
