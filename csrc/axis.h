@@ -47,13 +47,14 @@ class Axis {
     Index first, step, count;
   };
 
-  // Rows of a round length share few of the cache's sets. A line may then be gone before the next
-  // column is walked, so tiles, which use whole lines, are faster.
+  // Rows of a round length share few of the cache's sets, and are better taken in tiles. That holds
+  // most where a vector is part of a line, which may be gone before the next column is walked.
+  static constexpr bool SPLITS_LINES = sizeof(Vec) < CACHE_LINE;
   bool is_crowded(Index row) const {
-    return sizeof(Vec) < CACHE_LINE && row % 128 == 0 && size * std::gcd(row, 1024) > 8192;
+    return row % (SPLITS_LINES ? 128 : 512) == 0 && size * std::gcd(row, 1024) > 8192;
   }
   // With few modes, memory sets the pace of an analysis, and a walk fetches more evenly.
-  bool always_walks() const { return analysis_ && (modes <= 6 || size < 64); }
+  bool always_walks() const { return analysis_ && (!SPLITS_LINES || modes <= 6 || size < 64); }
   bool walks_to_analyse(Index row) const {
     return always_walks() || (analysis_ && !is_crowded(row));
   }
