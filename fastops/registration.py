@@ -100,6 +100,11 @@ def is_unwatched(arguments: Sequence[Any]) -> bool:
     return not torch.compiler.is_compiling() and _route(arguments) == _KERNEL
 
 
+def is_only_tracked(arguments: Sequence[Any]) -> bool:
+    """Whether plain autograd watches these, and nothing else does."""
+    return is_eager() and _route(arguments) == _AUTOGRAD
+
+
 def define(
     kernel: Callable[..., Any],
     fake: Callable[..., Any],

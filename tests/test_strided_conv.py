@@ -123,6 +123,13 @@ def test_channels_last(backend, channels, shape, widths):
     check(backend, 2, channels, shape, widths, channels_last, **options)
 
 
+def test_many_maps_are_trained_on_one_image(kernels):
+    check(kernels, 2, 3, (3, 4, 5), [2, 1, 3] * 4)
+    up, maps = Upsample3d(16, 2, device=kernels.device), kernels.randn(16, 1, 1, 2, 2, 2)
+    # Each later five maps are written over the image of the first five.
+    assert up(maps.unbind(), (4, 4, 4))._version == 3
+
+
 def test_maps_that_do_not_fit_the_layer():
     up, x = Upsample3d(4, 1), torch.zeros(1, 2, 2, 2, 2)
     for count in (0, 1, 3):

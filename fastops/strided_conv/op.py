@@ -13,7 +13,7 @@ from ..backend import choose, launchers, needs_checks
 from ..checks import check_floating, check_lengths, check_operands
 from ..precision import cast, without_autocast, working_dtype
 from ..recycling import new_map
-from ..registration import define, may_overwrite, register
+from ..registration import define, is_only_tracked, may_overwrite, register
 from ..shapes import contiguous
 from . import heavy, reference
 
@@ -59,10 +59,14 @@ def upsample(
         with without_autocast(weight):
             image = forms.upsample([each.to(weight.dtype) for each in maps], weight, bias, shape)
         return (image.contiguous() if total is None else total + image).to(dtype)
-    if total is None or total.dtype != dtype or not may_overwrite():
-        return _up(weight, bias, total, shape, dtype, backend, maps)
-    _up_in_place(total, weight, bias, backend, maps)
-    return total
+    if total is not None and total.dtype == dtype:
+        if may_overwrite():
+            _up_in_place(total, weight, bias, backend, maps)
+            return total
+        # Overwriting a view would make autograd copy its gradient.
+        if is_only_tracked([total, weight, bias, *maps]) and total._base is None:
+            return _TrackedInPlace.apply(weight, bias, total, shape, dtype, backend, *maps)
+    return _up(weight, bias, total, shape, dtype, backend, maps)
 
 
 def _check(image: Sequence[int], weight: Tensor, maps: Sequence[Tensor]) -> None:
@@ -186,6 +190,23 @@ def _up_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     )
     grad_bias, grad_addend = grad_bias if ctx.has_bias else None, grad if ctx.has_addend else None
     return grad_weight, grad_bias, grad_addend, None, None, None, grad_maps
+
+
+class _TrackedInPlace(torch.autograd.Function):
+    """`_upsample`, written over its addend."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        weight, bias, total, _, _, backend, *maps = inputs
+        _upsample_onto(total, weight, bias, backend, maps)
+        ctx.mark_dirty(total)
+        _up_context(ctx, (*inputs[:6], maps), total)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        *others, of_maps = _up_backward(ctx, grad)
+        return *others, *of_maps
 
 
 def _empty_gradients(
