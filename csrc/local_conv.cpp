@@ -174,33 +174,73 @@ void convolve(int threads, const Array& weight, bool adjoint, const float* bias,
   });
 }
 
+// One thread's sums over bands, of each term's products: (TERMS, inputs, TAPS, outputs + 1).
+class TermSums {
+ public:
+  TermSums(const Layout& n, Index inputs, Index outputs)
+      : w(n, inputs, outputs), inputs_(inputs), outputs_(outputs), columns_(n.columns),
+        is_wide_(outputs >= 2 * LANES && 8 * outputs > 7 * padded(outputs)),
+        turned_(is_wide_ ? columns_ * padded(outputs) : 0) {
+    for (int t = 0; !is_wide_ && t < TERMS; ++t) {
+      summers_.emplace_back(TAPS * inputs, outputs);
+      for (Index i = 0; i < inputs * TAPS; ++i)
+        shifted_.push_back(w.in.terms.across_channels(t, i % TAPS)[i / TAPS]);
+    }
+  }
+
+  static Index term_size(Index inputs, Index outputs) { return TAPS * inputs * (outputs + 1); }
+
+  // Adds the band that `w` holds. Many outputs go along the lanes, which then need no adding up.
+  void add(float* part, bool is_first) {
+    if (is_wide_ && is_first) std::fill_n(part, TERMS * term_size(inputs_, outputs_), 0.f);
+    for (int t = 0; t < TERMS; ++t, part += term_size(inputs_, outputs_)) {
+      const Rows grad = w.out.terms.across_channels(t), turned{turned_, padded(outputs_)};
+      if (!is_wide_) {
+        summers_[t].add(&shifted_[t * inputs_ * TAPS], grad, columns_);
+        continue;
+      }
+      copy_padded({grad.data, 1, grad.row}, turned, columns_, outputs_);
+      for (int tap = 0; tap < TAPS; ++tap) {
+        const Rows x = w.in.terms.across_channels(t, tap);
+        const Rows sums{part + tap * (outputs_ + 1), TAPS * (outputs_ + 1)};
+        multiply(inputs_, outputs_, columns_, {x.data, x.row, 1}, turned,
+                 Write{sums, nullptr, sums.data, sums.row, outputs_});
+      }
+    }
+  }
+
+  void finish(float* part) {
+    for (OuterSums& each : summers_) each.finish(part), part += term_size(inputs_, outputs_);
+  }
+
+  Workspace w;
+
+ private:
+  Index inputs_, outputs_, columns_;
+  bool is_wide_;
+  Scratch turned_;
+  std::vector<OuterSums> summers_;
+  std::vector<const float*> shifted_;  // (TERMS, inputs, TAPS)
+};
+
 void weight_gradient(int threads, Index groups, const Array& x, const Array& grad,
                      const Array& weight) {
   const Layout n(x);
   const Index inputs = x.size[1] / groups, outputs = grad.size[1] / groups;
-  const Index term = TAPS * inputs * (outputs + 1);  // as OuterSums writes it
+  const Index term = TermSums::term_size(inputs, outputs);
   threads = int(std::min<Index>(threads, n.bands));
   const Index parts = threads * std::clamp<Index>(n.bands / threads / LEAST_PART, 1, MOST_PARTS);
-  const auto workspaces = per_thread<Workspace>(threads, n, inputs, outputs);
-  auto summers = per_thread<OuterSums>(threads * TERMS, TAPS * inputs, outputs);
-  std::vector<const float*> shifted;  // (threads, TERMS, inputs, TAPS)
-  for (const Workspace& w : workspaces)
-    for (int t = 0; t < TERMS; ++t)
-      for (Index i = 0; i < inputs * TAPS; ++i)
-        shifted.push_back(w.in.terms.across_channels(t, i % TAPS)[i / TAPS]);
-
+  auto summers = per_thread<TermSums>(threads, n, inputs, outputs);
   const PartSums sums(groups, parts, TERMS * term);
   parallel_for(threads, parts * groups, [&](int thread, Index task) {
-    const Workspace& w = workspaces[thread];
-    const Index part = task / groups, g = task % groups, first = thread * TERMS;
-    for (Index i = part * n.bands / parts; i < (part + 1) * n.bands / parts; ++i) {
-      w.in.expand<1>(n, x, n.band(i), g, winograd::of_samples);
-      w.out.expand<0>(n, grad, n.band(i), g, winograd::of_outputs);
-      for (int t = 0; t < TERMS; ++t)
-        summers[first + t].add(&shifted[(first + t) * inputs * TAPS],
-                               w.out.terms.across_channels(t), n.columns);
+    TermSums& own = summers[thread];
+    const Index part = task / groups, g = task % groups, first = part * n.bands / parts;
+    for (Index i = first; i < (part + 1) * n.bands / parts; ++i) {
+      own.w.in.expand<1>(n, x, n.band(i), g, winograd::of_samples);
+      own.w.out.expand<0>(n, grad, n.band(i), g, winograd::of_outputs);
+      own.add(sums.part(g, part), i == first);
     }
-    for (int t = 0; t < TERMS; ++t) summers[first + t].finish(sums.part(g, part) + t * term);
+    own.finish(sums.part(g, part));
   });
 
   for (Index g = 0; g < groups; ++g) {

@@ -56,6 +56,13 @@ def test_extreme_shapes_on_any_thread_count(backend, threads, shape, layout):
 
 
 @on_each_cpu
+@pytest.mark.parametrize("outputs", [8, 16, 23, 32, 45, 64])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 9, 7), (3, 4, 150), (140, 5, 3)], ids=str)
+def test_outputs_that_fill_the_lanes(backend, outputs, shape):
+    check(2, 2, 3, outputs, shape, channels_last)
+
+
+@on_each_cpu
 @pytest.mark.parametrize("layout", GRADIENT_LAYOUTS)
 def test_strided_gradient(backend, layout):
     check(2, 2, 4, 5, (3, 4, 9), make_gradient=gradient_like(layout))

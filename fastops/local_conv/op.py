@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .. import native
 from ..backend import choose
 from ..hartley.op import is_channels_last, memory_format
 from ..registration import register
@@ -15,6 +16,7 @@ from . import cpu
 LEAST_SIDE = 5  # of the depth and the height: on fewer, oneDNN gains more by skipping the padding
 LEAST_PLANE = 56  # voxels: fewer fill too little of the vectors
 VOXELS_A_CHANNEL = 10  # with fewer, transforming the weights costs more than it saves
+WIDE = 32  # inputs of a group
 
 
 def is_faster(x: Tensor, weight: Tensor) -> bool:
@@ -22,8 +24,12 @@ def is_faster(x: Tensor, weight: Tensor) -> bool:
     if choose(x) != "cpu":
         return False
     batch, _, d, h, w = x.shape
-    is_thin = any(map(known_below, (d, h, h * w), (LEAST_SIDE, LEAST_SIDE, LEAST_PLANE)))
-    is_small = known_below(batch * d * h * w, VOXELS_A_CHANNEL * max(weight.shape[:2]))
+    # With AVX-512, oneDNN trains wide layers faster up to larger maps.
+    plane, voxels = LEAST_PLANE, VOXELS_A_CHANNEL
+    if weight.shape[1] >= WIDE and torch.is_grad_enabled() and native.variant() == "avx512":
+        plane, voxels = 2 * plane, 3 * voxels
+    is_thin = any(map(known_below, (d, h, h * w), (LEAST_SIDE, LEAST_SIDE, plane)))
+    is_small = known_below(batch * d * h * w, voxels * max(weight.shape[:2]))
     return not (is_thin or is_small)
 
 
