@@ -78,8 +78,9 @@ void lone_block_backward(int threads, std::optional<Bases> bases, bool skip, boo
 // three: the output, or the gradient of the weight or the input when `output` holds a gradient.
 enum Missing { WEIGHT, INPUT, OUTPUT };
 void frequency_conv(int threads, Index missing, Array weight, Array input, Array output);
-// The same with one matrix for all frequencies.
-void mix_channels(int threads, Index missing, Array weight, Array input, Array output);
+// The same with one matrix for all frequencies. The output also gets the `bias` and the `addend`.
+void mix_channels(int threads, Index missing, Array weight, Array input, Array output, Maybe bias,
+                  Maybe addend);
 // The same with complex matrices. The spectra are (batch, depth, height, width, channels).
 void fourier_conv(int threads, Index missing, Array weight, Array input, Array output);
 // The same for a convolution of kernel 3 and padding 1. A written map is contiguous or

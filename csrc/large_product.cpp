@@ -35,7 +35,8 @@ void inner_products(Index rows, Index columns, Index depth, Scalars a, Scalars b
 }  // namespace
 
 void large_product(Index rows, Index columns, Index depth, Scalars a, Scalars b, Rows to,
-                   bool adds) {
+                   Rows addend, const float* bias) {
+  const bool adds = addend.data || bias;
   if (rows <= FEW_ROWS / 2 && a.step == 1 && b.row == 1 && columns >= LANES && !adds)
     return inner_products(rows, columns, depth, a, b, to);
   alignas(CACHE_LINE) float memory[MOST_DEPTH * PANEL];
@@ -54,9 +55,10 @@ void large_product(Index rows, Index columns, Index depth, Scalars a, Scalars b,
         else if (b.step == 1 && width == panel.row)
           copy_panel<vectors>(corner, b.row, panel, count);
         else copy_padded({corner, b.row, b.step}, panel, count, width);
+        const Rows earlier = p ? sums : addend.data ? Rows{addend[i] + j, addend.row} : Rows{};
         multiply_panel<vectors>(
             std::min(band, rows - i), 0, count, {a.data + i * a.row + p * a.step, a.row, a.step},
-            panel, Write{adds || p ? sums : Rows{}, nullptr, sums.data, to.row, width}, idle);
+            panel, Write{earlier, bias && !p ? bias + i : nullptr, sums.data, to.row, width}, idle);
       });
 }
 

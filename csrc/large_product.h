@@ -7,8 +7,14 @@ namespace fastops {
 
 constexpr Index BAND_ROWS = 256;  // of the left factor, which stay in the second cache
 
-// to = a b, or with `adds` to += a b. Nothing is touched past `columns`.
+// to = a b, plus `addend` and each row's `bias` where given. Nothing is touched past `columns`.
 void large_product(Index rows, Index columns, Index depth, Scalars a, Scalars b, Rows to,
-                   bool adds = false);
+                   Rows addend = {}, const float* bias = nullptr);
+
+// With `adds`, to += a b.
+inline void large_product(Index rows, Index columns, Index depth, Scalars a, Scalars b, Rows to,
+                          bool adds) {
+  large_product(rows, columns, depth, a, b, to, adds ? to : Rows{});
+}
 
 }  // namespace fastops

@@ -1,4 +1,4 @@
-// One channel matrix for all frequencies: output = weight input.
+// One channel matrix for all frequencies: output = weight input + bias + addend.
 #include <numeric>
 
 #include "kernels.h"
@@ -38,11 +38,23 @@ struct Chunks {
   }
 };
 
-void apply(int threads, Scalars matrix, const Chunks& from, const Chunks& to) {
+// What is added to the output. Either may be null.
+struct Extra {
+  const float* bias;
+  float* addend;
+
+  // The addend's rows that lie as these of the output do.
+  Rows beside(const Chunks& output, const float* start) const {
+    return {addend ? addend + (start - output.data) : nullptr, output.frequencies};
+  }
+};
+
+void apply(int threads, Scalars matrix, const Chunks& from, const Chunks& to, Extra extra) {
   const auto copies = per_thread<Scratch>(threads, from.channels * CHUNK_ROW);
   parallel_for(threads, from.total, [&](int thread, Index i) {
     multiply(to.channels, from.count(i), from.channels, matrix, from.read(i, copies[thread]),
-             Write{{}, nullptr, to.start(i), to.frequencies, to.count(i)});
+             Write{extra.beside(to, to.start(i)), extra.bias, to.start(i), to.frequencies,
+                   to.count(i)});
   });
 }
 
@@ -65,7 +77,7 @@ Index share_of_columns(Index columns, Index threads) {
   return padded(ceil_div(columns, ceil_div(columns, threads * BAND_ROWS) * threads));
 }
 
-void apply_wide(int threads, Scalars matrix, const Chunks& from, const Chunks& to) {
+void apply_wide(int threads, Scalars matrix, const Chunks& from, const Chunks& to, Extra extra) {
   const Scratch copy(matrix.step == 1 ? 0 : to.channels * padded(from.channels));
   if (matrix.step != 1) {  // down a column, each number would be in another line
     copy_padded(matrix, {copy, padded(from.channels)}, to.channels, from.channels);
@@ -75,9 +87,10 @@ void apply_wide(int threads, Scalars matrix, const Chunks& from, const Chunks& t
   const Index shares = ceil_div(from.frequencies, step);
   parallel_for(threads, from.batch * shares, [&](int, Index task) {
     const Index sample = task / shares, j = task % shares * step;
+    float* start = to.sample(sample).data + j;
     large_product(to.channels, std::min(step, from.frequencies - j), from.channels, matrix,
-                  {from.sample(sample).data + j, from.frequencies, 1},
-                  {to.sample(sample).data + j, to.frequencies});
+                  {from.sample(sample).data + j, from.frequencies, 1}, {start, to.frequencies},
+                  extra.beside(to, start), extra.bias);
   });
 }
 
@@ -94,21 +107,27 @@ void sum_wide_products(int threads, const Chunks& a, const Chunks& b, float* to)
 
 }  // namespace
 
-void mix_channels(int threads, Index missing, Array weight, Array input, Array output) {
+void mix_channels(int threads, Index missing, Array weight, Array input, Array output,
+                  Maybe bias, Maybe addend) {
   const Index batch = input.size[0], outputs = weight.size[0], inputs = weight.size[1];
   const Index d = input.size[2], h = input.size[3], w = input.size[4];
   require(weight.is_packed_floats({outputs, inputs}) &&
               input.is_packed_floats({batch, inputs, d, h, w}) &&
               output.is_packed_floats({batch, outputs, d, h, w}) && missing <= OUTPUT,
           "the weight and the spectra do not match");
+  require((missing == OUTPUT || !(bias || addend)) &&
+              (!bias || bias->is_packed_floats({outputs})) &&
+              (!addend || addend->is_packed_floats({batch, outputs, d, h, w})),
+          "bad bias or addend");
+  const Extra extra{bias ? bias->floats() : nullptr, addend ? addend->floats() : nullptr};
   threads = useful_threads(threads, input.count() * outputs / 16);
   const Chunks in(input), out(output);
   const bool is_wide = std::min(inputs, outputs) >= WIDE;
   const auto sum = is_wide ? sum_wide_products : sum_products;
   const auto times = is_wide ? apply_wide : apply;
   if (missing == WEIGHT) sum(threads, out, in, weight.floats());
-  else if (missing == INPUT) times(threads, {weight.floats(), 1, inputs}, out, in);
-  else times(threads, {weight.floats(), inputs, 1}, in, out);
+  else if (missing == INPUT) times(threads, {weight.floats(), 1, inputs}, out, in, extra);
+  else times(threads, {weight.floats(), inputs, 1}, in, out, extra);
 }
 
 }  // namespace fastops

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fastops import native
 from fastops.attention_mix.op import attention_mix
-from fastops.frequency_conv.op import fourier_conv, frequency_conv, mix_channels
+from fastops.frequency_conv.op import fourier_conv, frequency_conv, mix_and_add, mix_channels
 from fastops.head_matrices.op import head_matrices
 from fastops.softmax_attention.op import softmax_attention
 from fastops.volume_norm.op import volume_norm
@@ -60,6 +61,14 @@ def check_mix_channels(batch, inputs, outputs, d, h, w, layout=torch.clone):
     operands = [layout(torch.randn(each)) for each in ((outputs, inputs), (batch, inputs, d, h, w))]
     oracle = partial(torch.einsum, "oi,bidhw->bodhw")
     assert_matches(mix_channels, oracle, operands, make_gradient=gradient_like(layout))
+
+    def added(weight, x, bias, addend=0):
+        return oracle(weight, x) + bias.view(-1, 1, 1, 1) + addend
+
+    bias, addend = layout(torch.randn(outputs)), layout(torch.randn(batch, outputs, d, h, w))
+    if native.VARIANTS:
+        assert_matches(mix_and_add, added, [*operands, bias, addend])
+        assert_matches(partial(mix_and_add, addend=None), added, [*operands, bias])
 
 
 def check_softmax(batch, heads, queries, keys, values, extra, layout=torch.clone):

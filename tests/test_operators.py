@@ -66,6 +66,9 @@ def test_opcheck_of_operators_that_only_a_cpu_has(kernels):
     bare = None, None, None, *parameters[3:]
     for operator, *arguments in [
         (ops.selu_attention_and_weights, *leaves((1, 2, 3, 4), (1, 2, 5, 4), (1, 2, 5, 6)), 0.5),
+        (ops.frequency_conv, parameters[0], x, None, False, True),
+        (ops.frequency_conv, parameters[0], x, None, False, True, parameters[2]),
+        (ops.frequency_conv, parameters[0], x, None, False, True, None, *leaves(x.shape)),
         (ops.lone_block, x, *parameters, 1e-3, torch.float32, [1, 1, 2], True, False),
         (ops.lone_block, x, *bare, 1e-3, torch.bfloat16, None, False, True),
     ]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ..frequency_conv.op import mix_channels
+from ..frequency_conv.op import mix_and_add
 from ..hartley.op import is_channels_last
 from ..precision import cast
 from ..shapes import known_below
@@ -25,8 +25,8 @@ def is_faster(x: Tensor, has_spectrum: bool = True) -> bool:
 
 def activate(x: Tensor, point: nn.Linear | None, far: Tensor | None, norm: nn.GroupNorm) -> Tensor:
     """As `reference.activate`."""
-    if point is not None:
-        x = mix_channels(cast(point.weight, x.dtype), x)
-        x = x + cast(point.bias, x.dtype).view(-1, 1, 1, 1)
-    z = x if far is None else x + far
+    if point is None:
+        z = x if far is None else x + far
+    else:
+        z = mix_and_add(cast(point.weight, x.dtype), x, cast(point.bias, x.dtype), far)
     return volume_norm(z, norm.weight, norm.bias, norm.eps, "selu", is_channels_last(z), False)

@@ -20,6 +20,11 @@ def mix_channels(weight: Tensor, spectrum: Tensor) -> Tensor:
     return _contract(weight, spectrum, None, False, True)
 
 
+def mix_and_add(weight: Tensor, x: Tensor, bias: Tensor, addend: Tensor | None) -> Tensor:
+    """`mix_channels` on the C++ backend, plus each channel's bias and a map, in the same pass."""
+    return _contract(weight, x, None, False, True, bias, addend)
+
+
 def frequency_conv(weight: Tensor, spectrum: Tensor) -> Tensor:
     """(outputs, inputs, *frequencies) on (batch, inputs, *frequencies), of one type."""
     if choose(spectrum) != "cpu":
@@ -43,6 +48,8 @@ def _empty_missing(
     output: Tensor | None,
     fourier: bool,
     shared: bool = False,
+    bias: Tensor | None = None,
+    addend: Tensor | None = None,
 ) -> Tensor:
     match weight, spectrum, output:
         case None, Tensor(), Tensor() if fourier:
@@ -65,27 +72,37 @@ def _frequency_conv(
     output: Tensor | None,
     fourier: bool,
     shared: bool = False,
+    bias: Tensor | None = None,
+    addend: Tensor | None = None,
 ) -> Tensor:
     operands: list[Any] = [weight, spectrum, output]
     missing = 0 if weight is None else 1 if spectrum is None else 2
     result = operands[missing] = _empty_missing(weight, spectrum, output, fourier, shared)
+    if (fourier or not shared) and (bias is not None or addend is not None):
+        raise ValueError("a bias and an addend go only with one matrix for all frequencies")
     if not operands[1].numel():
         return result.zero_()
-    cpu.contract(operands, missing, fourier, shared)
+    cpu.contract(operands, missing, fourier, shared, bias, addend)
     return result
 
 
 def _context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:3])
-    ctx.kind = inputs[3:]
+    ctx.kind = inputs[3:5]
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     operands = [grad if each is None else each for each in ctx.saved_tensors]
-    return tuple(
+    needs = ctx.needs_input_grad  # torch leaves out the last arguments where they are defaults
+    grads = [
         _contract(*operands[:i], None, *operands[i + 1 :], *ctx.kind) if needed else None
-        for i, needed in enumerate(ctx.needs_input_grad)
-    )
+        for i, needed in enumerate(needs[:5])
+    ]
+    if len(needs) > 5:
+        grads.append(grad.sum((0, 2, 3, 4)) if needs[5] else None)
+    if len(needs) > 6:
+        grads.append(grad if needs[6] else None)
+    return tuple(grads)
 
 
 _contract = register(_frequency_conv, _empty_missing, _context, _backward)
