@@ -17,18 +17,17 @@ Axis::Axis(const Array& basis)
     folded_ = size / 4 + 1;
     part_ = {{{0, 2, even + 1}, {1, 2, odd}, {modes + 2, 2, even}, {modes + 1, 2, odd}}};
   }
-  if (size % 4 == 0) analysis_ = analysis_in_eighths(basis_, size, modes);
-  if (!analysis_) analysis_ = analysis_in_registers(basis_, size, modes);
-  synthesis_ = (size % 4 ? synthesis_in_registers : synthesis_in_eighths)(basis_, size, modes);
+  walks_ = walks_in_eighths(basis_, size, modes);
+  if (!walks_) walks_ = walks_in_registers(basis_, size, modes);
 }
 
 Index Axis::analysis_steps(Index columns, Index row) const {
-  if (walks_to_analyse(row)) return analysis_->steps(columns);
+  if (walks_to_analyse(row)) return walks_->analysis.steps(columns);
   return ceil_div(columns, PANEL) * folded_ + product_steps(waves, columns, folded_);
 }
 
 Index Axis::synthesis_steps(Index columns, Index row) const {
-  if (walks_to_synthesise(row)) return synthesis_->steps(columns);
+  if (walks_to_synthesise(row)) return walks_->synthesis.steps(columns);
   return ceil_div(folded_, SYNTHESIS_ROWS) * ceil_div(columns, 2 * LANES) *
          (modes + parts_ / 2 * SYNTHESIS_ROWS);
 }

@@ -32,12 +32,13 @@ class Axis {
   // up to `columns`; rows of amplitudes are padded to whole vectors.
   void analyse(Rows samples, Rows amplitudes, Index columns, float* scratch,
                Lookahead& ahead) const {
-    if (walks_to_analyse(samples.row)) analysis_->run(samples, amplitudes, columns, scratch, ahead);
+    if (walks_to_analyse(samples.row))
+      walks_->analysis.run(samples, amplitudes, columns, scratch, ahead);
     else analyse_panels(samples, amplitudes, columns, scratch, ahead);
   }
   void synthesise(Rows amplitudes, Rows samples, Index columns, Lookahead& ahead) const {
     if (walks_to_synthesise(samples.row))
-      synthesis_->run(samples, amplitudes, columns, nullptr, ahead);
+      walks_->synthesis.run(samples, amplitudes, columns, nullptr, ahead);
     else synthesise_tiles(amplitudes, samples, columns, ahead);
   }
 
@@ -54,11 +55,11 @@ class Axis {
     return row % (SPLITS_LINES ? 128 : 512) == 0 && size * std::gcd(row, 1024) > 8192;
   }
   // With few modes, memory sets the pace of an analysis, and a walk fetches more evenly.
-  bool always_walks() const { return analysis_ && (!SPLITS_LINES || modes <= 6 || size < 64); }
+  bool always_walks() const { return walks_ && (!SPLITS_LINES || modes <= 6 || size < 64); }
   bool walks_to_analyse(Index row) const {
-    return always_walks() || (analysis_ && !is_crowded(row));
+    return always_walks() || (walks_ && !is_crowded(row));
   }
-  bool walks_to_synthesise(Index row) const { return synthesis_ && !is_crowded(row); }
+  bool walks_to_synthesise(Index row) const { return walks_ && !is_crowded(row); }
 
   // The rows that fold onto row n. Where two of them are the same row, `spare` stands in for one.
   std::array<float*, 4> mirrors(Rows samples, Index n, float* spare) const;
@@ -73,7 +74,7 @@ class Axis {
   void synthesise_tiles(Rows amplitudes, Rows samples, Index columns, Lookahead&) const;
 
   const float* basis_;
-  std::optional<Walk> analysis_, synthesis_;
+  std::optional<Walks> walks_;
   Index parts_, folded_;
   std::array<Part, 4> part_;
 };

@@ -8,8 +8,8 @@ namespace {
 
 using Pass = Walk::Pass;
 
-constexpr int MOST_MODES = 16;
-constexpr int LEAST_ANALYSED = (REGISTERS - 6) / 2;  // fewer are faster four rows at a time
+// Fewer modes are as fast four rows at a time, and faster where memory sets the pace.
+constexpr int LEAST_MODES = (REGISTERS - 6) / 2, MOST_MODES = 16;
 // Frequencies whose sums fit in registers: while rows are folded, and afterwards.
 constexpr int WHILE_FOLDING = (REGISTERS - 10) / 2, AT_ONCE = (REGISTERS - 6) / 2;
 
@@ -118,7 +118,7 @@ INLINE void analyse_column(const Pass& pass, Index j, Lookahead& ahead) {
 template <int MODES>
 INLINE void synthesise_column(const Pass& pass, Index j, Lookahead& ahead) {
   Vec amplitudes[2 * MODES + 1];
-  begin_synthesis<8>(pass, j, amplitudes);
+  begin_synthesis(pass, j, amplitudes);
   EightRows at(pass, j);
   const float* values = pass.table;
   for (Index n = pass.turns; n != 0; --n, values += 2 * MODES + 1) {
@@ -144,20 +144,16 @@ INLINE void synthesise_column(const Pass& pass, Index j, Lookahead& ahead) {
 
 // On a multiple of eight the last turn meets each of its rows twice. Synthesis writes them twice,
 // and analysis halves its numbers.
-std::optional<Walk> analysis_in_eighths(const float* basis, Index size, Index modes) {
-  if (modes < LEAST_ANALYSED || modes > MOST_MODES) return {};
-  const auto kernel = kernel_for<LEAST_ANALYSED, MOST_MODES>(
-      modes, [](auto k) { return each_column<analyse_column<k>>; });
-  Walk walk(kernel, 8, basis, size, 2 * modes + 1);
-  for (Index w = 0; size % 8 == 0 && w <= 2 * modes; ++w) walk.table.rbegin()[w] /= 2;
-  return walk;
-}
-
-std::optional<Walk> synthesis_in_eighths(const float* basis, Index size, Index modes) {
-  if (modes > MOST_MODES) return {};
-  const auto kernel =
-      kernel_for<1, MOST_MODES>(modes, [](auto k) { return each_column<synthesise_column<k>>; });
-  return Walk(kernel, 8, basis, size, 2 * modes + 1);
+std::optional<Walks> walks_in_eighths(const float* basis, Index size, Index modes) {
+  if (size % 4 || modes < LEAST_MODES || modes > MOST_MODES) return {};
+  std::optional<Walks> walks;
+  with_constant<MOST_MODES - LEAST_MODES + 1>(modes - LEAST_MODES + 1, [&](auto number) {
+    constexpr int MODES = LEAST_MODES + number - 1;
+    walks.emplace(each_column<analyse_column<MODES>>, each_column<synthesise_column<MODES>>, 8,
+                  basis, size, modes);
+  });
+  for (Index w = 0; size % 8 == 0 && w <= 2 * modes; ++w) walks->analysis.table.rbegin()[w] /= 2;
+  return walks;
 }
 
 }  // namespace fastops

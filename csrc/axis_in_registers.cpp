@@ -59,6 +59,7 @@ INLINE void analyse_vectors(const Pass& pass, Index j, Index second, Lookahead& 
         sums[w][v] = fma(splat(values[w]), folded[sine][odd][v], sums[w][v]);
     }
   }
+  UNROLL for (int v = 0; v < VECTORS; ++v) ahead.step();
   float* to = pass.amplitudes.data + j;
   UNROLL for (int w = 0; w < WAVES; ++w, to = opaque(to + pass.amplitudes.row))
     UNROLL for (int v = 0; v < VECTORS; ++v) store(to + v * second, sums[w][v]);
@@ -83,7 +84,7 @@ template <int MODES, int PARTS>
 INLINE void synthesise_column(const Pass& pass, Index j, Lookahead& ahead) {
   constexpr int WAVES = 2 * MODES + 1;
   Vec amplitudes[WAVES];
-  begin_synthesis<PARTS>(pass, j, amplitudes);
+  begin_synthesis(pass, j, amplitudes);
   Mirrors at(pass, j);
   const float* values = pass.table;
   for (Index n = pass.turns; n != 0; --n, values += WAVES) {
@@ -101,19 +102,17 @@ INLINE void synthesise_column(const Pass& pass, Index j, Lookahead& ahead) {
 
 }  // namespace
 
-std::optional<Walk> analysis_in_registers(const float* basis, Index size, Index modes) {
+std::optional<Walks> walks_in_registers(const float* basis, Index size, Index modes) {
   if (modes > MOST_MODES) return {};
-  const auto kernel = kernel_for<1, MOST_MODES>(
-      modes, [=](auto k) { return size % 2 ? analyse_columns<k, 2> : analyse_columns<k, 4>; });
-  return Walk(kernel, size % 2 ? 2 : 4, basis, size, 2 * modes + 1);
-}
-
-std::optional<Walk> synthesis_in_registers(const float* basis, Index size, Index modes) {
-  if (modes > MOST_MODES) return {};
-  const auto kernel = kernel_for<1, MOST_MODES>(modes, [=](auto k) {
-    return size % 2 ? each_column<synthesise_column<k, 2>> : each_column<synthesise_column<k, 4>>;
+  std::optional<Walks> walks;
+  with_constant<MOST_MODES>(modes, [&](auto count) {
+    with_flag(size % 2, [&](auto is_odd) {
+      constexpr int MODES = decltype(count)::value, PARTS = is_odd ? 2 : 4;
+      walks.emplace(analyse_columns<MODES, PARTS>, each_column<synthesise_column<MODES, PARTS>>,
+                    PARTS, basis, size, modes);
+    });
   });
-  return Walk(kernel, size % 2 ? 2 : 4, basis, size, 2 * modes + 1);
+  return walks;
 }
 
 }  // namespace fastops

@@ -27,8 +27,9 @@ struct Walk {
       for (Index w = 0; w < waves; ++w) table[at++] = basis[w * size + n];
   }
 
+  // Those of the turns, and one at each end of a column.
   Index steps(Index columns) const {
-    return ceil_div(columns, LANES) * (1 + turns * ceil_div(together, 4));
+    return ceil_div(columns, LANES) * (2 + turns * ceil_div(together, 4));
   }
 
   void run(Rows samples, Rows amplitudes, Index columns, float* scratch, Lookahead& ahead) const {
@@ -43,22 +44,19 @@ struct Walk {
   std::vector<float> table;
 };
 
-// Each gives nothing for more modes than it serves. Those in eighths need a multiple of four rows,
-// and are the only way to synthesise them.
-std::optional<Walk> analysis_in_registers(const float* basis, Index size, Index modes);
-std::optional<Walk> synthesis_in_registers(const float* basis, Index size, Index modes);
-std::optional<Walk> analysis_in_eighths(const float* basis, Index size, Index modes);
-std::optional<Walk> synthesis_in_eighths(const float* basis, Index size, Index modes);
+struct Walks {
+  Walk analysis, synthesis;
 
-// choose(the modes as a compile-time constant)
-template <int LEAST, int MOST, class Choose>
-Walk::Kernel kernel_for(Index modes, Choose choose) {
-  Walk::Kernel kernel = nullptr;
-  with_constant<MOST - LEAST + 1>(modes - LEAST + 1, [&](auto number) {
-    kernel = choose(std::integral_constant<int, LEAST + number - 1>{});
-  });
-  return kernel;
-}
+  Walks(Walk::Kernel analyse, Walk::Kernel synthesise, Index together, const float* basis,
+        Index size, Index modes)
+      : analysis(analyse, together, basis, size, 2 * modes + 1), synthesis(analysis) {
+    synthesis.kernel = synthesise;
+  }
+};
+
+// Each gives nothing for a size or a number of modes that it does not serve.
+std::optional<Walks> walks_in_eighths(const float* basis, Index size, Index modes);
+std::optional<Walks> walks_in_registers(const float* basis, Index size, Index modes);
 
 // The last vector overlaps the one before it.
 template <void COLUMN(const Walk::Pass&, Index j, Lookahead&)>
@@ -68,6 +66,7 @@ void each_column(const Walk::Pass& given, Lookahead& lookahead) {
   for (Index j = 0; j < pass.columns; j += LANES) {
     ahead.step();
     COLUMN(pass, std::min(j, pass.columns - LANES), ahead);
+    ahead.step();
   }
   lookahead = ahead;
 }
@@ -95,8 +94,8 @@ INLINE void unfold(float* up, float* down, Vec shared, Vec opposed) {
   store(down, shared - opposed);
 }
 
-// Reads the amplitudes from column j on, and writes those rows, of which there are TOGETHER / 2.
-template <int TOGETHER, int WAVES>
+// Reads the amplitudes from column j on, and writes those rows.
+template <int WAVES>
 INLINE void begin_synthesis(const Walk::Pass& pass, Index j, Vec (&amplitudes)[WAVES]) {
   constexpr int MODES = WAVES / 2;
   const float* from = pass.amplitudes.data + j;
@@ -109,9 +108,9 @@ INLINE void begin_synthesis(const Walk::Pass& pass, Index j, Vec (&amplitudes)[W
     sine = f % 4 == 1 ? sine + amplitudes[MODES + f] : sine - amplitudes[MODES + f];
   const Vec even = cosines[0] + cosines[2], odd = cosines[1] + cosines[3];
   float* to = pass.samples.data + j;
-  if (TOGETHER == 2) store(to, even + odd);
-  else unfold(to, to + pass.half, even, odd);
-  if (TOGETHER == 8)
+  if (pass.half) unfold(to, to + pass.half, even, odd);
+  else store(to, even + odd);
+  if (pass.quarter)
     unfold(to + pass.quarter, to + 3 * pass.quarter, cosines[0] - cosines[2], sine);
 }
 
