@@ -98,7 +98,7 @@ def describe(device: str) -> str:
         model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
         kernels = native.variant() if native.VARIANTS else "no C++"
         name = f"{model[1] if model else platform.machine()}, {torch.get_num_threads()} threads"
-        name += f", {kernels} kernels"
+        name += f", {kernels} kernels, {torch.backends.cpu.get_cpu_capability()} in torch"
     rates = limits(device)
     return (
         f"{name}, torch {torch.__version__}: "
