@@ -7,9 +7,10 @@
 namespace fastops {
 namespace {
 
-constexpr Index MOST_ROWS = 80;    // patches gathered at once
-constexpr Index MOST_DEPTH = 208;  // of a product: a panel of weights then stays in the first cache
-constexpr Index STRIP = 2048;      // vertices that a thread adds up at once
+constexpr Index MOST_ROWS = 80;  // patches gathered at once
+constexpr Index LAST_ROWS = 3 * tile_rows(TILE_VECTORS);  // of those, which fetch the next panel
+constexpr Index STRIP = 2048;  // vertices that a thread adds up at once
+constexpr Index LINE = CACHE_LINE / sizeof(float);
 
 // A sample's patches in `shares`, and each share in runs of about equal length.
 struct Runs {
@@ -42,14 +43,16 @@ struct Workspace {
   }
 
   // An odd number of lines, so that a column of tokens spreads over the cache's sets.
-  static Index token_size(Index dim) { return (ceil_div(dim, 16) | 1) * 16; }
-
-  void read_tokens(const Array& from, Index sample, Index first, Index rows) {
-    for (Index p = 0; p < rows; ++p)
-      from.typed(sample * from.stride[0] + (first + p) * from.stride[1],
-                 [&](auto* row) { copy_run(row, from.stride[2], tokens[p], 1, from.size[2]); });
-  }
+  static Index token_size(Index dim) { return (ceil_div(dim, LINE) | 1) * LINE; }
 };
+
+// Hands `copy` a pointer to each of a sample's tokens from `first` on, and its number among them.
+template <class Copy>
+INLINE void each_token(const Array& tokens, Index sample, Index first, Index rows, Copy copy) {
+  tokens.typed(sample * tokens.stride[0] + first * tokens.stride[1], [&](auto* from) {
+    for (Index p = 0; p < rows; ++p) copy(from + p * tokens.stride[1], p);
+  });
+}
 
 // Rounds a row to bfloat16 where it lies, with zeros after it.
 void round_to_pairs(float* row, Index count) {
@@ -87,27 +90,35 @@ class Panels {
     });
   }
 
+  // Those in which `accumulate` advances its lookahead.
   Index steps(Index group, Index rows) const {
-    return product_steps(rows, dim_, numbers(t_.features_of(group)));
+    return product_steps(first_rows(rows), dim_, numbers(t_.features_of(group)));
   }
 
   // to += a group's patches times its weights. The patches may be overwritten.
   void accumulate(Index group, Rows patches, Index rows, Rows to, Lookahead ahead) const {
     const Index first = numbers(t_.first_feature(group)), depth = numbers(t_.features_of(group));
     for (Index p = 0; in_pairs_ && p < rows; ++p) round_to_pairs(patches[p], t_.features_of(group));
-    for (Index p = 0, step = even_share(depth, MOST_DEPTH); p < depth; p += step)
+    for (Index p = 0, step = even_share(depth, PANEL_DEPTH); p < depth; p += step)
       each_panel(dim_, [&](Index j, auto vectors) {
         constexpr Index WIDTH = vectors * LANES;
-        with_flag(in_pairs_, [&](auto pairs) {
-          multiply_panel<WIDTH / LANES, pairs>(
-              rows, 0, std::min(step, depth - p), {patches.data + p, patches.row, 1},
-              {memory_ + j * depth_ + (first + p) * WIDTH, WIDTH},
-              Accumulate{{to.data + j, to.row}}, ahead);
-        });
+        const Index panel = j * depth_ + (first + p) * WIDTH;
+        const auto multiply_rows = [&](Index i, Index end, Lookahead& fetched) {
+          with_flag(in_pairs_, [&](auto pairs) {
+            multiply_panel<WIDTH / LANES, pairs>(
+                end - i, 0, std::min(step, depth - p), {patches[i] + p, patches.row, 1},
+                {memory_ + panel, WIDTH}, Accumulate{{to[i] + j, to.row}}, fetched);
+          });
+        };
+        const Index next = j + WIDTH < dim_ ? panel + WIDTH * depth_ : (first + p + step) * WIDTH;
+        Lookahead next_panel(memory_, next * sizeof(float), STEP_DEPTH * sizeof(Vec));
+        multiply_rows(0, first_rows(rows), ahead);
+        multiply_rows(first_rows(rows), rows, next_panel);
       });
   }
 
  private:
+  static Index first_rows(Index rows) { return std::max<Index>(0, rows - LAST_ROWS); }
   Index numbers(Index features) const { return in_pairs_ ? ceil_div(features, 2) : features; }
 
   const PatchTables& t_;
@@ -124,42 +135,95 @@ Lookahead fetch(const Array& x, Piece next, Index run, Index runs, Index steps) 
           ceil_div(bytes, std::max<Index>(steps, 1))};
 }
 
-// Each group's columns are summed over the batch, in shares where the groups are few.
+// The weight's gradient, in shares of the batch. Each group of a share is (dim, features), with
+// each panel of columns in one run of memory.
+class GradientSums {
+ public:
+  GradientSums(const PatchTables& t, Index dim, Index shares)
+      : t_(t), dim_(dim), shares_(shares), size_(dim * padded(t.features_of(0))),
+        memory_(shares * t.groups * size_) {}
+
+  // Adds to `dims` rows from `first` on. The workspace has those dims of its tokens in strips,
+  // (dims / LINE, rows, LINE), so that every operand streams.
+  void add(Index share, Index group, Index first, Index dims, const Workspace& w, Index rows,
+           bool begins, Lookahead ahead) const {
+    alignas(CACHE_LINE) float copy[MOST_ROWS * PANEL];
+    each_panel(t_.features_of(group), [&](Index j, auto vectors) {
+      const Rows patches{copy, vectors * LANES}, sums{panel(share, group, j), patches.row};
+      copy_padded(w.patches.data + j, w.patches.row, patches, rows, patches.row);
+      for (Index d = 0; d < dims; d += LINE) {
+        const Index count = std::min(LINE, dims - d);
+        if (begins) std::fill_n(sums[first + d], count * sums.row, 0.f);
+        multiply_panel<vectors>(count, 0, rows, {w.tokens.data + d * rows, 1, LINE}, patches,
+                                Accumulate{sums.from(first + d)}, ahead);
+      }
+    });
+  }
+
+  // Writes the totals of `dims` rows from `first` on, with their features in groups.
+  void total(Index first, Index dims, Rows to) const {
+    for (Index group = 0; group < t_.groups; ++group)
+      each_panel(t_.features_of(group), [&](Index j, auto vectors) {
+        const Index width = vectors * LANES, count = std::min(width, t_.features_of(group) - j);
+        for (Index share = 0; share < shares_; ++share)
+          for (Index d = 0; d < dims; ++d) {
+            const float* from = panel(share, group, j) + (first + d) * width;
+            float* run = to[d] + t_.first_feature(group) + j;
+            share ? add_run(from, run, count) : copy_run(from, 1, run, 1, count);
+          }
+      });
+  }
+
+ private:
+  float* panel(Index share, Index group, Index j) const {
+    return memory_ + (share * t_.groups + group) * size_ + j * dim_;
+  }
+
+  const PatchTables& t_;
+  Index dim_, shares_, size_;
+  Scratch memory_;
+};
+
+// Where the groups are few, threads take shares of the patches. If those are few too, gathering all
+// of them costs less than adding up shares, so threads take slabs of the dims.
 void weight_gradient(int threads, const PatchTables& t, const Array& x, const Array& grad_out,
                      const Array& grad_weight) {
-  const Index dim = grad_out.size[2], wanted = shares_for(threads, t.whole_groups());
+  const Index dim = grad_out.size[2], parts = shares_for(threads, t.whole_groups());
+  const Index wanted = t.batch * t.count < dim ? 1 : parts, step = grad_out.stride[2];
+  const Index slab = ceil_div(dim, parts / wanted * LINE) * LINE, slabs = ceil_div(dim, slab);
   const Runs runs(t, ceil_div(wanted, t.batch));
   const Index total = t.batch * runs.per_sample, shares = std::min(wanted, total);
-  auto workspaces = per_thread<Workspace>(threads, t, runs, runs.rows, dim);
+  auto workspaces = per_thread<Workspace>(threads, t, runs, runs.rows, slab);
   auto surfaces = per_thread<PatchGather>(threads, t);
-  const Scratch memory((shares - 1) * dim * t.features);
-  const auto sums = [&](Index share) -> Rows {  // the first share sums in place
-    return {share ? memory + (share - 1) * dim * t.features : grad_weight.floats(), t.features};
-  };
-  parallel_for(threads, shares * t.groups, [&](int thread, Index task) {
-    Workspace& w = workspaces[thread];
-    const Index share = task / t.groups, group = task % t.groups, count = t.features_of(group);
+  const GradientSums sums(t, dim, shares);
+  parallel_for(threads, shares * t.groups * slabs, [&](int thread, Index task) {
+    const Workspace& w = workspaces[thread];
+    const Index share = task / slabs / t.groups, group = task / slabs % t.groups;
+    const Index top = task % slabs * slab, dims = std::min(slab, dim - top);
     const Index start = share * total / shares, end = (share + 1) * total / shares;
-    const Rows sum{sums(share).data + t.first_feature(group), t.features};
     for (Index i = start; i < end; ++i) {
       const Index sample = i / runs.per_sample, run = i % runs.per_sample, first = run * runs.rows;
       const Index rows = std::min(runs.rows, t.count - first);
       const Piece next = (sample + 1) * runs.per_sample < end ? Piece{sample + 1, group}
                                                               : Piece{0, group + 1};
       surfaces[thread].gather(x, {sample, group}, first, rows, w.patches);
-      w.read_tokens(grad_out, sample, first, rows);
-      multiply(dim, count, rows, {w.tokens.data, 1, w.tokens.row}, w.patches,
-               Write{i > start ? sum : Rows{}, nullptr, sum.data, sum.row, count},
-               fetch(x, next, run, runs.per_sample, product_steps(dim, count, rows)));
+      each_token(grad_out, sample, first, rows, [&](auto* token, Index p) {
+        for (Index d = 0; d < dims; d += LINE)
+          copy_run(token + (top + d) * step, step, w.tokens.data + d * rows + p * LINE, 1,
+                   std::min(LINE, dims - d));
+      });
+      const Index steps = product_steps(dims, t.features_of(group), rows);
+      sums.add(share, group, top, dims, w, rows, i == start,
+               fetch(x, next, run, runs.per_sample, steps));
     }
   });
-  const auto stages = per_thread<Scratch>(threads, t.groups > 1 ? t.features : 0);
-  parallel_for(threads, dim, [&](int thread, Index i) {
-    float* row = sums(0)[i];
-    for (Index share = 1; share < shares; ++share) add_run(sums(share)[i], row, t.features);
-    if (t.groups == 1) return;
-    std::copy_n(row, t.features, &stages[thread][0]);
-    t.from_groups(stages[thread], row);
+  const auto stages = per_thread<Scratch>(threads, t.groups > 1 ? LINE * t.features : 0);
+  parallel_for(threads, ceil_div(dim, LINE), [&](int thread, Index strip) {
+    const Index first = strip * LINE, dims = std::min(LINE, dim - first);
+    const Rows rows{grad_weight.floats() + first * t.features, t.features};
+    const Rows grouped{t.groups > 1 ? stages[thread] : rows.data, t.features};
+    sums.total(first, dims, grouped);
+    for (Index d = 0; t.groups > 1 && d < dims; ++d) t.from_groups(grouped[d], rows[d]);
   });
 }
 
@@ -184,7 +248,9 @@ void surface_gradient(int threads, const PatchTables& t, const Array& weight, co
     const Piece piece = piece_of(task / runs.shares);
     surface.clear();
     runs.each(t, task % runs.shares, [&](Index, Index first, Index rows) {
-      w.read_tokens(grad_out, piece.sample, first, rows);
+      each_token(grad_out, piece.sample, first, rows, [&](auto* token, Index p) {
+        copy_run(token, grad_out.stride[2], w.tokens[p], 1, dim);
+      });
       large_product(rows, t.features_of(piece.group), dim, {w.tokens.data, w.tokens.row, 1},
                     {matrix.data + t.first_feature(piece.group), matrix.row, 1}, w.patches);
       surface.scatter(w.patches, piece, first, rows);

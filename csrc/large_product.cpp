@@ -3,7 +3,6 @@
 namespace fastops {
 namespace {
 
-constexpr Index MOST_DEPTH = 6144 / PANEL;  // of a panel, which stays in the first cache
 // With so few rows, copying the right factor would take longer than multiplying it.
 constexpr Index FEW_ROWS = 8, FEW_ROWS_DEPTH = 32;
 
@@ -39,10 +38,10 @@ void large_product(Index rows, Index columns, Index depth, Scalars a, Scalars b,
   const bool adds = addend.data || bias;
   if (rows <= FEW_ROWS / 2 && a.step == 1 && b.row == 1 && columns >= LANES && !adds)
     return inner_products(rows, columns, depth, a, b, to);
-  alignas(CACHE_LINE) float memory[MOST_DEPTH * PANEL];
+  alignas(CACHE_LINE) float memory[PANEL_DEPTH * PANEL];
   const bool in_place = rows <= FEW_ROWS && b.step == 1;
   const Index band = even_share(rows, BAND_ROWS);
-  const Index step = even_share(depth, in_place ? FEW_ROWS_DEPTH : MOST_DEPTH);
+  const Index step = even_share(depth, in_place ? FEW_ROWS_DEPTH : PANEL_DEPTH);
   NoLookahead idle;
   for (Index i = 0; i < rows; i += band)
     for (Index p = 0; p < depth; p += step)

@@ -107,6 +107,12 @@ def test_one_sample_of_many_vertices_among_threads(kernels, threads, channels):
 
 
 @on_each_cpu
+@pytest.mark.parametrize("sizes", [(1, 4, 150), (2, 5, 97), (6, 5, 97)])
+def test_more_dims_than_patches_and_fewer(backend, threads, sizes):
+    check(backend, "plain", *sizes, make_gradient=gradient_like(with_gaps))
+
+
+@on_each_cpu
 @given(st.tuples(*(st.integers(1, n) for n in (3, 10, 70, 200, 90))))
 def test_bfloat16_products_of_small_integers_are_exact(backend, sizes):
     batch, channels, dim = sizes[:3]
