@@ -225,6 +225,22 @@ __attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, 
   lookahead = ahead;
 }
 
+// Panels that several files use. Only multiply.cpp compiles them, which shortens the build.
+#define SHARED_PANEL(KEYWORDS, VECTORS, Finish, Ahead)                                   \
+  KEYWORDS void multiply_panel<VECTORS>(Index, Index, Index, const Scalars&, const Rows&, \
+                                        const Finish&, Ahead&, Index);
+#define SHARED_PANELS_OF(KEYWORDS, VECTORS)                       \
+  SHARED_PANEL(KEYWORDS, VECTORS, Assign, NoLookahead)            \
+  SHARED_PANEL(KEYWORDS, VECTORS, Accumulate, NoLookahead)        \
+  SHARED_PANEL(KEYWORDS, VECTORS, Write<float>, NoLookahead)      \
+  SHARED_PANEL(KEYWORDS, VECTORS, Assign, LineList::Cursor)       \
+  SHARED_PANEL(KEYWORDS, VECTORS, Write<float>, LineList::Cursor) \
+  SHARED_PANEL(KEYWORDS, VECTORS, Write<BFloat16>, LineList::Cursor)
+#define SHARED_PANELS(KEYWORDS) \
+  SHARED_PANELS_OF(KEYWORDS, 1) SHARED_PANELS_OF(KEYWORDS, 2) SHARED_PANELS_OF(KEYWORDS, 3)
+
+SHARED_PANELS(extern template)
+
 // Hands `finish` the sum over p of a(i, p) * b[p][j], for every row i and vector of columns j.
 // The rows of b must be readable up to padded(columns).
 template <class Finish, class Ahead = NoLookahead>

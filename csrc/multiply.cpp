@@ -1,0 +1,7 @@
+#include "multiply.h"
+
+namespace fastops {
+
+SHARED_PANELS(template)
+
+}  // namespace fastops
