@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -13,13 +14,12 @@ from .descriptors import stray_descriptors
 
 pytest.importorskip("triton")
 
-SHARED_BYTES = {80: 166_912, 86: 101_376, 90: 232_448}
-CASES = [
-    ("odd", 86),  # the card with the least room
-    *(("float32", card) for card in SHARED_BYTES),
-    *(("float16", card) for card in (86, 90)),  # 80 and 86 have the same instructions
-    *(("bfloat16", card) for card in (80, 90)),
-]
+# sm_80 has the instructions of sm_86, so it is held to that card's smaller memory.
+SHARED_BYTES = {80: 101_376, 86: 101_376, 90: 232_448}
+TYPES = "float32", "float16", "bfloat16"
+# Each takes a minute or more. These cover every card and type, and float32 on both generations.
+USUAL = ("odd", 86), ("float32", 80), ("float32", 90), ("float16", 86), ("bfloat16", 90)
+CASES = [("odd", 86), *product(TYPES, SHARED_BYTES)] if os.getenv("FASTOPS_ALL_CARDS") else USUAL
 KERNELS = {
     *("transform_lines", "analyse_depth", "synthesise_depth", "split_rows", "weighted_sum"),
     *("step_rows", "step_rows_backward", "moments_of_sums", "sum_of_parts"),
