@@ -61,6 +61,16 @@ def test_embed(measure: Measure, device: str, backward: bool, variant: str) -> N
     measure(in_bfloat16(case) if "bf16" in variant else case)
 
 
+@pytest.mark.parametrize("backward", [True], ids=["backward"])
+@pytest.mark.parametrize("batch", [32, 1])
+def test_embed_as_first_layer(measure: Measure, device: str, backward: bool, batch: int) -> None:
+    """Training needs no gradient of the surface, which is where stock is slowest."""
+    case = embedding_case(torch.randn(batch, 4, VERTICES, device=device), backward)
+    case.name, case.whole_network = "patch_embed as first layer", True
+    case.flops *= 2 / 3
+    measure(case)
+
+
 def test_resample_rotate_and_embed_at_paper_size(
     measure: Measure, device: str, backward: bool
 ) -> None:
