@@ -38,8 +38,9 @@ __attribute__((noinline)) void activate(Workspace& w, Index sample, Index first,
 }
 
 void finish_slice(Workspace& w, Index sample, const Slice& x, const Slice& far, const Slice& y,
-                  const Slice& next_y, bool wants_sums) {
+                  bool wants_sums) {
   const BlockInputs& in = w.in;
+  const Slice next_y = y.ahead(in);
   for (Index first = 0; first < in.voxels; first += CHUNK) {
     const Index count = std::min(CHUNK, in.voxels - first);
     if (in.weight) {
@@ -99,10 +100,10 @@ void block(int threads, std::optional<Bases> bases, bool skip, Array x, Array ce
       Workspace& w = workspaces[thread];
       const Index sample = first + task / in.depth, d = task % in.depth;
       const Array& result = (y ? w.y : w.x).array();
-      const Slice given = w.x.read(sample, d), out(result, sample, d), next(result, sample, d + 1);
+      const Slice given = w.x.read(sample, d), out(result, sample, d);
       const Slice synthesised(result.is_bfloat16 ? w.scratch.array : result, sample, d);
       if (far) sheets.synthesise(*w.transform, sample, d, synthesised, given);
-      finish_slice(w, sample, given, synthesised, out, next, bool(mean));
+      finish_slice(w, sample, given, synthesised, out, bool(mean));
       if (y) w.y.write(sample, d);
       if (mean) w.sums.finish(sums.part(sample, d));
       if (spectrum) sheets.analyse(*w.transform, sample, d, out, w.x.slice(sample, d + 1));

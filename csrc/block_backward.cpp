@@ -150,7 +150,7 @@ void finish_slice(Workspace& w, const Gradients& grad, Index sample, Index d, co
   const Slice x = w.x.read(sample, d), y = grad.kept ? w.y.read(sample, d) : x,
               grad_y = grad.y ? w.grad_y.read(sample, d) : x,
               passed = grad.passed ? w.passed.read(sample, d) : x,
-              grad_x = w.grad_x.slice(sample, d), next = w.grad_x.slice(sample, d + 1);
+              grad_x = w.grad_x.slice(sample, d), next = grad_x.ahead(in);
   for (Index first = 0; first < in.voxels; first += CHUNK) {
     const Index count = std::min(CHUNK, in.voxels - first);
     w.lines.clear();

@@ -13,6 +13,7 @@ namespace fastops {
 constexpr Index CHUNK = 192;
 constexpr Index CHUNK_ROW = CHUNK + 16;  // off the cache's own period
 static_assert(CHUNK % PANEL == 0);
+constexpr Index LARGE_SLICE = 48 << 10;  // elements: a few such outgrow the second cache
 
 // As each_part, with one more argument: the vector's number, if the chunk is whole, or else 0.
 template <class Visit>
@@ -72,6 +73,11 @@ struct BlockInputs {
             "bad mean or covariance");
   }
 
+  // Whether to fetch only the next bundle or chunk. A slice ahead, lines would be evicted unused.
+  bool fetches_near() const {
+    return channels > 1 && channels * voxels >= LARGE_SLICE && third_cache_is_slow();
+  }
+
   // Room for each slice's OuterSums.
   PartSums slice_sums(bool needed) const {
     return {batch, depth, needed ? channels * (channels + 1) : 0};
@@ -110,6 +116,13 @@ struct Slice {
   template <class Use>
   INLINE void typed(Index channel, Index first, Use use) const {
     volume.typed(plane(channel) + first, use);
+  }
+
+  // What to fetch while this slice is written a chunk at a time.
+  Slice ahead(const BlockInputs& in) const {
+    Slice later = *this;
+    later.offset += in.fetches_near() ? CHUNK : volume.stride[2];
+    return later;
   }
 
   // Adds some voxels of every channel to `lines`. The slice need not exist.
@@ -201,7 +214,8 @@ class Sheets {
  public:
   Sheets(const BlockInputs& in, int threads, const Maybe& source, const Maybe& target)
       : bundles_(source || target ? in.geometry->bundles : 0), samples_(samples(in)),
-        g_(in.geometry), memory_(bundles_ ? samples_ * bundles_ * g_->bundle_sheets : 0) {
+        fetches_near_(in.fetches_near()), g_(in.geometry),
+        memory_(bundles_ ? samples_ * bundles_ * g_->bundle_sheets : 0) {
     if (source) source_.emplace(*g_, Spectrum(*source), samples_ * bundles_, threads);
     if (target) target_.emplace(*g_, Spectrum(*target), samples_ * bundles_, threads);
   }
@@ -222,17 +236,21 @@ class Sheets {
   void synthesise(PlaneTransform& transform, Index sample, Index d, const Slice& to,
                   const Slice& upcoming) const {
     for (Index i = 0; i < bundles_; ++i)
-      transform.synthesise(sheet(sample, i, d), planes(to, i), planes(upcoming, i));
+      transform.synthesise(sheet(sample, i, d), planes(to, i), fetched(to, upcoming, i));
   }
   void analyse(PlaneTransform& transform, Index sample, Index d, const Slice& from,
                const Slice& upcoming) const {
     for (Index i = 0; i < bundles_; ++i)
-      transform.analyse(planes(from, i), sheet(sample, i, d), planes(upcoming, i));
+      transform.analyse(planes(from, i), sheet(sample, i, d), fetched(from, upcoming, i));
   }
 
  private:
   Planes planes(const Slice& slice, Index bundle) const {
     return {slice.volume, slice.plane(bundle * g_->bundle)};
+  }
+  Planes fetched(const Slice& own, const Slice& upcoming, Index bundle) const {
+    if (!fetches_near_) return planes(upcoming, bundle);
+    return bundle + 1 < bundles_ ? planes(own, bundle + 1) : planes(upcoming, 0);
   }
   float* sheet(Index sample, Index bundle, Index d) const {
     return memory_ + (sample % samples_ * bundles_ + bundle) * g_->bundle_sheets +
@@ -240,6 +258,7 @@ class Sheets {
   }
 
   Index bundles_, samples_;
+  bool fetches_near_;
   const std::optional<Geometry>& g_;
   Scratch memory_;
   std::optional<DepthTransform> source_, target_;

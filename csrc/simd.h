@@ -321,6 +321,13 @@ INLINE void unzip(Vec x, float* even, float* odd) {
 }
 #endif
 
+// On Intel's servers, a line in the third cache takes almost as long to read as one in memory.
+#ifdef __x86_64__
+inline bool third_cache_is_slow() { return __builtin_cpu_is("intel"); }
+#else
+constexpr bool third_cache_is_slow() { return false; }
+#endif
+
 // Into the second cache: Intel's first has few slots for misses. It never faults.
 INLINE void prefetch(const void* start, Index bytes_on = 0) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(start) + bytes_on;

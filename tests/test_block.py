@@ -93,6 +93,12 @@ def test_narrow_channels_last_maps(backend, channels, dtype):
     check(conv_block(channels, backend, (1, 1, 3)).to(dtype), x)
 
 
+@on_each_cpu
+@pytest.mark.parametrize("channels", [2, 5])
+def test_slices_that_outgrow_the_cache(backend, channels):
+    check(conv_block(channels, backend), backend.randn(2, channels, 3, 160, 157))
+
+
 def test_long_rows_and_many_modes(backend):
     check(conv_block(2, backend, (1, 1, 17)), backend.randn(1, 2, 2, 9, 37))
 
