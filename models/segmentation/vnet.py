@@ -95,6 +95,7 @@ def coarse_logits(
     # Copies joined by cat: the gradient of a repeat along such short axes takes five times as long.
     total = cast(total, function_dtype(total))
     rows = rearrange(total, "b d h w (c i j k) -> b c d i h j w k", i=2, j=2, k=2).contiguous()
-    for axis in (7, 5, 3):
-        rows = torch.cat([rows, rows], axis)
-    return cropped(rearrange(rows, "b c d i h j w k -> b c (d i) (h j) (w k)"), shape)
+    for axis in (6, 4, 2):  # each is cropped while the tensor is still small
+        doubled = torch.cat([rows, rows], axis + 1).flatten(axis, axis + 1)
+        rows = doubled.narrow(axis, 0, shape[axis // 2 - 1])
+    return rows
