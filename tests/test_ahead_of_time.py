@@ -18,8 +18,8 @@ pytest.importorskip("triton")
 SHARED_BYTES = {80: 101_376, 86: 101_376, 90: 232_448}
 TYPES = "float32", "float16", "bfloat16"
 # Each takes a minute or more. These cover every card and type, and float32 on both generations.
-USUAL = ("odd", 86), ("float32", 80), ("float32", 90), ("float16", 86), ("bfloat16", 90)
-CASES = [("odd", 86), *product(TYPES, SHARED_BYTES)] if os.getenv("FASTOPS_ALL_CARDS") else USUAL
+USUAL = ("odd", 80), ("float32", 86), ("float32", 90), ("float16", 86), ("bfloat16", 90)
+CASES = [("odd", 80), *product(TYPES, SHARED_BYTES)] if os.getenv("FASTOPS_ALL_CARDS") else USUAL
 KERNELS = {
     *("transform_lines", "analyse_depth", "synthesise_depth", "split_rows", "weighted_sum"),
     *("step_rows", "step_rows_backward", "moments_of_sums", "sum_of_parts"),
@@ -36,7 +36,7 @@ def test_card(case, card):
     output = subprocess.check_output(
         [sys.executable, "-m", "tests.compile_for_cards", str(card), case],
         cwd=Path(__file__).parents[1],
-        env=os.environ | {"TRITON_INTERPRET": "0"},
+        env=os.environ | {"TRITON_INTERPRET": "0", "TRITON_DISABLE_LINE_INFO": "1"},
     )
     records = [json.loads(line) for line in output.splitlines()]
     assert {record["kernel"] for record in records} == KERNELS
