@@ -321,7 +321,7 @@ INLINE void unzip(Vec x, float* even, float* odd) {
 }
 #endif
 
-// On Intel's servers, a line in the third cache takes almost as long to read as one in memory.
+// On Intel's servers, a line that falls out of the second cache is slow to read again.
 #ifdef __x86_64__
 inline bool third_cache_is_slow() { return __builtin_cpu_is("intel"); }
 #else
