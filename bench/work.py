@@ -65,7 +65,7 @@ def u_shaped(model: Any, image: Sequence[int], backward: bool) -> float:
     for layer in twin.modules():
         if isinstance(layer, Conv3d) and layer.is_local():
             layer.register_forward_hook(
-                lambda conv, _, y: saved.append(5 / 9 * 2 * y.numel() * conv.weight[0].numel())
+                lambda conv, _, y: saved.append(y.numel() * conv.weight[0].numel())  # half
             )
     with FlopCounterMode(display=False) as counter:
         twin.body(torch.empty(1, model.widths[0], *halved(image), device="meta"))

@@ -26,6 +26,15 @@ struct Rows {
   Rows from(Index i) const { return {data + i * row, row}; }
 };
 
+// Rows that each hold a picture, whose lines begin `pitch` apart.
+struct Pictures : Rows {
+  Index pitch;
+};
+
+// How a product reads its right factor: under filters of TAPS x TAPS, or number by number.
+template <int TAPS>
+using Factor = std::conditional_t<TAPS == 1, Rows, Pictures>;
+
 // Whole vectors of a row.
 INLINE void scale_row(float factor, float* row, Index count) {
   for (Index i = 0; i < count; i += LANES) store(row + i, factor * load(row + i));
@@ -169,8 +178,8 @@ INLINE void each_turn(std::size_t count, Ahead& ahead, Turn turn) {
 
 // Rows i... of a product, where `a` begins at row i and `b` at column j.
 template <int ROWS, int VECTORS, bool PAIRS, int TAPS, class Finish, class Ahead>
-INLINE void multiply_tile(Index i, Index j, Index depth, Scalars a, Rows b, const Finish& finish,
-                          Ahead& ahead) {
+INLINE void multiply_tile(Index i, Index j, Index depth, Scalars a, Factor<TAPS> b,
+                          const Finish& finish, Ahead& ahead) {
   Vec sums[ROWS][VECTORS];
   UNROLL for (int r = 0; r < ROWS; ++r)
     UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vec{};
@@ -178,7 +187,7 @@ INLINE void multiply_tile(Index i, Index j, Index depth, Scalars a, Rows b, cons
   const float *left[ceil_div(ROWS, 4)], *right = b.data;
   UNROLL for (int r = 0; r < ROWS; r += 4) left[r / 4] = a.data + r * a.row;
   Index rows[] = {0, a.row, 2 * a.row, 3 * a.row};
-  each_turn<(4 * ROWS >= 3 * tile_rows(VECTORS) && VECTORS > 1)>(depth, ahead, [&]() INLINED {
+  const auto turn = [&]() INLINED {
     UNROLL for (int tap = 0; tap < TAPS; ++tap) {
       Vec across[VECTORS];
       UNROLL for (int v = 0; v < VECTORS; ++v) across[v] = load(right + tap + v * LANES);
@@ -192,24 +201,33 @@ INLINE void multiply_tile(Index i, Index j, Index depth, Scalars a, Rows b, cons
     UNROLL for (int r = 0; r < ROWS; r += 4) left[r / 4] = opaque(left[r / 4] + a.step);
     UNROLL for (int r = 1; r < 4; ++r) if (r < ROWS) rows[r] = opaque(rows[r]);
     right = opaque(right + b.row);
-  });
+  };
+  if constexpr (TAPS == 1)
+    each_turn<(4 * ROWS >= 3 * tile_rows(VECTORS) && VECTORS > 1)>(depth, ahead, turn);
+  else
+    for (int line = TAPS; line != 0; line = opaque(line - 1)) {
+      each_turn<false>(depth, ahead, turn);
+      UNROLL for (int r = 0; r < ROWS; r += 4) left[r / 4] += TAPS - depth * a.step;
+      right = b.data += b.pitch;
+    }
   i = opaque(i);
   UNROLL for (int r = 0; r < ROWS; ++r) finish(i + r, j, sums[r]);
 }
 
 // The product for `panels` of VECTORS vectors of columns, from j on. With PAIRS, each number of the
 // factors is two bfloat16, from neighbouring depths. With TAPS, each of the left one's is a filter
-// of so many, which slides along the right one's row.
+// of TAPS x TAPS, which slides over one of the right one's pictures.
 template <int VECTORS, bool PAIRS = false, int TAPS = 1, class Finish, class Ahead>
 __attribute__((noinline)) void multiply_panel(Index rows, Index j, Index depth, const Scalars& left,
-                                              const Rows& right, const Finish& finisher,
+                                              const Factor<TAPS>& right, const Finish& finisher,
                                               Ahead& lookahead, Index panels = 1) {
   constexpr int MOST = tile_rows(VECTORS);
   const Finish finish = finisher;  // local copies stay in registers
   Ahead ahead = lookahead;
   for (const Index end = j + panels * VECTORS * LANES; j < end; j += VECTORS * LANES) {
     Scalars a{left.data, left.row, left.step};
-    const Rows b{right.data + j, right.row};
+    Factor<TAPS> b = right;
+    b.data += j;
     for (Index i = 0; i < rows;) {
       // The last two tiles share their rows evenly: a thin one would wait on its own sums.
       const Index rest = rows - i;

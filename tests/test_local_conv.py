@@ -42,7 +42,7 @@ def check(batch, groups, inputs, outputs, shape, layout=torch.clone, biased=True
 
 
 @on_each_cpu
-@given(sizes(2, 3, 13, 13), sizes(5, 23, 40), st.sampled_from(LAYOUTS), st.booleans())
+@given(sizes(2, 3, 13, 13), sizes(13, 23, 40), st.sampled_from(LAYOUTS), st.booleans())
 @settings(max_examples=30)
 def test_drawn_sizes(backend, counts, shape, layout, biased):
     check(*counts, shape, layout, biased)
@@ -68,13 +68,22 @@ def test_strided_gradient(backend, layout):
     check(2, 2, 4, 5, (3, 4, 9), make_gradient=gradient_like(layout))
 
 
+@on_each_cpu
+@pytest.mark.parametrize("inputs", [24, 25, 49, 73])
+@pytest.mark.parametrize("shape", [(8, 5, 7), (5, 8, 7)], ids=["along depth", "along height"])
+def test_inputs_in_several_shares(backend, inputs, shape):
+    check(1, 2, inputs, 26, shape)
+
+
 @pytest.mark.parametrize("layout", [torch.clone, channels_last])
-def test_nan_reaches_only_its_neighbours_in_its_group(layout):
-    x, weight = torch.randn(2, 4, 6, 7, 5), torch.randn(4, 2, 3, 3, 3)
-    x[0, 1, 2, 3, 4] = x[1, 3, 5, 0, 0] = torch.nan
+def test_nan_reaches_only_its_neighbours_and_their_slabs_in_its_group(layout):
+    """Four planes share their products."""
+    x, weight = torch.randn(2, 4, 12, 7, 5), torch.randn(4, 2, 3, 3, 3)
+    x[0, 1, 2, 3, 4] = x[1, 3, 11, 0, 0] = torch.nan
     reached = F.conv3d(x.isnan().float(), torch.ones_like(weight), padding=1, groups=2) > 0
+    slabs = reached.unflatten(2, (3, 4)).any(3).repeat_interleave(4, 2)
     y = local_conv(layout(x), weight, None, 2)
-    assert torch.equal(y.isnan(), reached) and y.stride() == layout(x).stride()
+    assert torch.equal(y.isnan(), slabs) and y.stride() == layout(x).stride()
 
 
 def test_second_derivatives():

@@ -6,17 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import native
 from ..backend import choose
 from ..hartley.op import is_channels_last, memory_format
 from ..registration import register
 from ..shapes import known_below, new_volume
 from . import cpu
 
-LEAST_SIDE = 5  # of the depth and the height: on fewer, oneDNN gains more by skipping the padding
-LEAST_PLANE = 56  # voxels: fewer fill too little of the vectors
-VOXELS_A_CHANNEL = 10  # with fewer, transforming the weights costs more than it saves
-WIDE = 32  # inputs of a group
+LEAST_VOXELS = 256  # of a sample: fewer fill too little of the vectors
+VOXELS_A_CHANNEL = 4  # with fewer, transforming the weights costs more than it saves
+FEW_VOXELS, FEW_CHANNELS = 512, 48  # up to both, oneDNN's set-up takes most of its time
 
 
 def is_faster(x: Tensor, weight: Tensor) -> bool:
@@ -24,13 +22,13 @@ def is_faster(x: Tensor, weight: Tensor) -> bool:
     if choose(x) != "cpu":
         return False
     batch, _, d, h, w = x.shape
-    # With AVX-512, oneDNN trains wide layers faster up to larger maps.
-    plane, voxels = LEAST_PLANE, VOXELS_A_CHANNEL
-    if weight.shape[1] >= WIDE and torch.is_grad_enabled() and native.variant() == "avx512":
-        plane, voxels = 2 * plane, 3 * voxels
-    is_thin = any(map(known_below, (d, h, h * w), (LEAST_SIDE, LEAST_SIDE, plane)))
-    is_small = known_below(batch * d * h * w, voxels * max(weight.shape[:2]))
-    return not (is_thin or is_small)
+    voxels, channels = batch * d * h * w, max(weight.shape[:2])
+    if channels <= FEW_CHANNELS and known_below(voxels, FEW_VOXELS + 1):
+        return True
+    # oneDNN skips the padding, which is two thirds of a single slice's taps. But it trains slowly.
+    is_flat = (known_below(d, 2) or known_below(h, 2)) and not torch.is_grad_enabled()
+    is_small = known_below(d * h * w, LEAST_VOXELS)
+    return not (is_flat or is_small or known_below(voxels, VOXELS_A_CHANNEL * channels))
 
 
 def local_conv(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int = 1) -> Tensor:
