@@ -106,6 +106,7 @@ Moments moments_of(const Item* x, Index count) {
   });
   const float rough = centre + lane_sum(first) / count;
   each_part(count, [&](Index i, auto lanes) INLINED {
+    prefetch(x + i, 2 * RUN_FLOATS * sizeof *x);  // or memory would rest during this second visit
     const Vec centred = keep(load(x + i, lanes) - rough, lanes);
     sum += centred;
     squares += centred * centred;

@@ -85,7 +85,12 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _contract(*operands[:i], None, *operands[i + 1 :], None, *ctx.options) if needed else None
         for i, needed in enumerate(ctx.needs_input_grad[:3])
     ]
-    return *grads, grad.sum((0, 2, 3, 4)) if ctx.needs_input_grad[3] else None, None, None
+    return *grads, _channel_sums(grad) if ctx.needs_input_grad[3] else None, None, None
+
+
+def _channel_sums(x: Tensor) -> Tensor:
+    # On a narrow channels-last map, a single sum takes up to six times as long.
+    return x.sum((0, 2, 3)).sum(1) if x.stride(1) == 1 else x.sum((0, 2, 3, 4))
 
 
 _contract = register(_local_conv, _empty_missing, _context, _backward)
