@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -60,6 +61,24 @@ def test_wide_maps_of_few_voxels(backend, channels, layout, dtype):
     x = layout(backend.randn(2, channels, *SHAPE, dtype=dtype))
     assert unfused.is_faster(x) and block(x).stride() == x.stride()
     check(block, x)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_a_deep_stack_of_small_planes_between_fused_layers(layout):
+    spectral = HartleyMHA3d(7, MODES, 2), HartleyConv3d(7, 7, MODES)
+    layers = disturbed(
+        nn.Sequential(Activation3d(7), *map(HartleyBlock3d, spectral), Activation3d(7))
+    )
+    x = layout(torch.randn(2, 7, 17, 5, 7))
+    assert unfused.is_faster(x) and not unfused.is_faster(x, has_spectrum=False)
+    assert_matches(lambda x: [*feature_maps(layers, x)][-1], partial(in_float64, layers), [x])
+
+
+@pytest.mark.parametrize("gradient", [torch.Tensor.contiguous, channels_last])
+def test_a_wide_channels_last_activation(gradient):
+    layer, x = disturbed(Activation3d(40)), channels_last(torch.randn(2, 40, *SHAPE))
+    assert unfused.is_faster(x, has_spectrum=False) and layer(x).stride() == x.stride()
+    assert_module_matches(layer, oracles.activation, x, make_gradient=gradient_like(gradient))
 
 
 def test_a_map_that_is_fused_only_without_gradients():

@@ -85,7 +85,7 @@ class Activation3d(nn.Module):
 
     def _unfused(self, x: Tensor) -> Tensor:
         is_cpu = choose(x) == "cpu"
-        x = x if is_cpu and self.point is None else x.contiguous()
+        x = x if is_cpu and (self.point is None or is_channels_last(x)) else x.contiguous()
         far = None if self.spectral is None else self.spectral.apply_to(x, x.dtype)
         activate = unfused.activate if is_cpu else reference.activate
         y = activate(x, self.point, far, self.norm)
