@@ -89,14 +89,15 @@ struct Packed : Shape {
 using Indices = Packed<const std::int32_t>;
 using Doubles = Packed<double>;
 
-// Contiguous int32 or int64.
+// Contiguous uint8, int32 or int64.
 struct AnyIndices : Packed<const void> {
-  bool is_wide = false;
+  int item_bytes = 0;
 
   template <class Use>
   INLINE void typed(Index offset, Use use) const {
-    if (is_wide) use(static_cast<const std::int64_t*>(data) + offset);
-    else use(static_cast<const std::int32_t*>(data) + offset);
+    if (item_bytes == 8) use(static_cast<const std::int64_t*>(data) + offset);
+    else if (item_bytes == 4) use(static_cast<const std::int32_t*>(data) + offset);
+    else use(static_cast<const std::uint8_t*>(data) + offset);
   }
 };
 

@@ -35,6 +35,7 @@ struct Names {
   Object float32{PyObject_GetAttrString(torch, "float32")},
       float64{PyObject_GetAttrString(torch, "float64")},
       bfloat16{PyObject_GetAttrString(torch, "bfloat16")},
+      uint8{PyObject_GetAttrString(torch, "uint8")},
       int32{PyObject_GetAttrString(torch, "int32")},
       int64{PyObject_GetAttrString(torch, "int64")};
 };
@@ -102,9 +103,9 @@ void parse(PyObject* object, Packed<Item>& to) {
 void parse(PyObject* object, AnyIndices& to) {
   Array array;
   const Object type = parse_tensor(object, array);
-  to = {{array, array.data}, type == names->int64};
-  require((to.is_wide || type == names->int32) && array.contiguous_from(0),
-          "expected contiguous indices");
+  const int bytes = type == names->int64 ? 8 : type == names->int32 ? 4 : type == names->uint8;
+  require(bytes && array.contiguous_from(0), "expected contiguous indices");
+  to = {{array, array.data}, bytes};
 }
 
 template <class Arrays>

@@ -27,7 +27,7 @@ struct Part {
     store(labels + last, splat(-1.f));
     numbers.typed(sample * logits.size[2] + first, [&](auto* from) {
       // Clamped, so that no label far outside the classes wraps into them.
-      using Label = std::decay_t<decltype(*from)>;
+      using Label = decltype(+*from);
       float* to = labels;
       for (Index i = 0, end = count; i < end; ++i)
         to[i] = float(int(std::clamp<Label>(from[i], -1, Label(classes))));

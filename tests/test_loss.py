@@ -119,6 +119,7 @@ def test_one_class_everywhere_gives_a_half_and_no_gradient(backend):
         (torch.tensor([[0, 1, 2, 4]]), r"0\.\.3 for 4 classes, but they run from 0 to 4"),
         (torch.tensor([[0, -1, 2, 3]]), "from -1 to 3"),
         (torch.tensor([[0, 1, 2, 2**32]]), "from 0 to 4294967296"),
+        (torch.tensor([[0, 1, 2, 255]], dtype=torch.uint8), "from 0 to 255"),
         (torch.zeros(1, 4), r"\.long\(\)"),
         (torch.zeros(1, 5, dtype=torch.long), "expected logits"),
     ],

@@ -1,5 +1,6 @@
 """Launches the C++ kernels."""
 
+import torch
 from torch import Tensor
 
 from .. import native
@@ -23,4 +24,6 @@ def gradient(logits: Tensor, labels: Tensor, slopes: Tensor, grad: Tensor) -> No
 
 
 def _indices(labels: Tensor) -> Tensor:
+    if labels.dtype == torch.uint8:  # as masks are usually stored
+        return labels.contiguous()
     return (labels.long() if labels.element_size() > 4 else labels.int()).contiguous()
