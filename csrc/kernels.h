@@ -106,7 +106,8 @@ void downsample(int threads, Array image, Array weight, Maybe bias, std::vector<
                 std::vector<Array> maps, Maybe products, Maybe partner_sums, Maybe image_sums);
 
 // The kernels of fastops/pearson/op.py, on `voxels` of (batch, classes, all voxels) at a time.
-void pearson_sums(int threads, Index voxels, Array logits, AnyIndices labels, Array sums);
+// The first returns whether every label is a class.
+bool pearson_sums(int threads, Index voxels, Array logits, AnyIndices labels, Array sums);
 void pearson_backward(int threads, Index voxels, Array logits, AnyIndices labels, Array slopes,
                       Array grad);
 

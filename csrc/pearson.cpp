@@ -1,4 +1,6 @@
 // The Pearson loss's sums and gradient, from the softmax of a part of the voxels at a time.
+#include <cmath>
+
 #include "activations.h"
 #include "kernels.h"
 #include "parallel.h"
@@ -9,15 +11,9 @@ namespace {
 // Some voxels of one sample, in rows of whole vectors.
 struct Part {
   Index classes, row, sample = 0, first = 0, count = 0;
-  Scratch scores{classes * row}, labels{row}, peaks{row}, totals{row};
+  Scratch scores{classes * row}, labels{row}, totals{row};
 
   Part(Index classes, Index voxels) : classes(classes), row(padded(voxels) + LANES) {}
-
-  // visit(i) on each vector, the padded last one too.
-  template <class Visit>
-  INLINE void each(Visit visit) const {
-    for (Index i = 0, end = count; i < end; i += LANES) visit(i);
-  }
 
   Vec truth(Index c, Index i) const { return load(labels + i) == float(c) ? splat(1.f) : Vec{}; }
 
@@ -32,25 +28,33 @@ struct Part {
       for (Index i = 0, end = count; i < end; ++i)
         to[i] = float(int(std::clamp<Label>(from[i], -1, Label(classes))));
     });
-    for (Index c = 0; c < classes; ++c) {
-      float* to = scores + c * row;
-      store(to + last, Vec{});
-      logits.typed(start + c * logits.stride[1],
-                   [&](auto* from) { copy_run(from, logits.stride[2], to, 1, count); });
-      each([&](Index i) { store(peaks + i, larger(load(c ? peaks + i : to + i), load(to + i))); });
-    }
-    std::fill_n(+totals, padded(count), 0.f);
-    for (Index c = 0, bytes = logits.item_bytes(); c < classes; ++c) {
-      const Index next = start + c * logits.stride[1] + count * logits.stride[2];
-      each([&, to = scores + c * row](Index i) {
-        prefetch(logits.data, (next + i) * bytes);
-        const Vec power = power_of_two((load(to + i) - load(peaks + i)) * LOG2_E);
-        store(to + i, power), store(totals + i, load(totals + i) + power);
-      });
-    }
-    each([&](Index i) { store(totals + i, 1.f / load(totals + i)); });
-    for (Index c = 0; c < classes; ++c)
-      each([&, to = scores + c * row](Index i) { store(to + i, load(to + i) * load(totals + i)); });
+    logits.typed(start, [&](auto* from) {
+      if (logits.stride[2] == 1) return softmax(from, logits.stride[1]);
+      for (Index c = 0; c < classes; ++c)
+        copy_strided(from + c * logits.stride[1], logits.stride[2], scores + c * row, 1, count);
+      softmax(+scores, row);
+    });
+  }
+
+ private:
+  // Fills `scores` from rows that are `step` apart, and fetches the voxels after them.
+  template <class Item>
+  void softmax(const Item* from, Index step) const {
+    const Index classes = this->classes, row = this->row, ahead = count * sizeof *from;
+    each_part(count, [=, to = +scores](Index i, auto lanes) INLINED {
+      Vec peak = splat(-INFINITY), total{};
+      for (Index c = 0; c < classes; ++c) {  // a copy: the rows may all share one set of the cache
+        const Vec logit = load(from + c * step + i, lanes);
+        store(to + c * row + i, logit), peak = larger(peak, logit);
+      }
+      for (Index c = 0; c < classes; ++c) {
+        prefetch(from + c * step + i, ahead);
+        const Vec power = power_of_two((load(to + c * row + i) - peak) * LOG2_E);
+        store(to + c * row + i, power), total += power;
+      }
+      const Vec share = 1.f / total;
+      for (Index c = 0; c < classes; ++c) store(to + c * row + i, load(to + c * row + i) * share);
+    });
   }
 };
 
@@ -76,13 +80,39 @@ void check(Index voxels, const Array& logits, const AnyIndices& labels) {
           "bad logits, labels or size of a part");
 }
 
+// Of one class in one part. The last two are about the part's own mean.
+struct PartSum {
+  float mean, hits, squares, products;
+};
+
+// Writes a class's five sums, `step` apart, and returns how many voxels have its label.
+double join(const PartSum* parts, Index voxels, Index all, float* to, Index step) {
+  const auto each = [=](auto visit) {
+    for (Index i = 0, first = 0; first < all; ++i, first += voxels)
+      visit(parts[i], double(std::min(voxels, all - first)));
+  };
+  double mean = 0, hits = 0, squares = 0, products = 0;
+  each([&](PartSum part, double size) { mean += size * part.mean, hits += part.hits; });
+  mean /= all;
+  each([&](PartSum part, double size) {
+    const double shift = part.mean - mean;
+    squares += part.squares + size * shift * shift, products += part.products + part.hits * shift;
+  });
+  const double truth = hits * (all - hits) / all;
+  Index at = 0;
+  for (double sum : {mean, hits / all, squares, truth, products * (truth > 0)})
+    to[at] = float(sum), at += step;
+  return hits;
+}
+
 }  // namespace
 
-void pearson_sums(int threads, Index voxels, Array logits, AnyIndices labels, Array sums) {
+bool pearson_sums(int threads, Index voxels, Array logits, AnyIndices labels, Array sums) {
   check(voxels, logits, labels);
-  const Index batch = logits.size[0], classes = logits.size[1];
-  const Index count = ceil_div(logits.size[2], voxels);
-  require(sums.is_packed_floats({4, batch, classes, count}), "bad sums");
+  const Index batch = logits.size[0], classes = logits.size[1], all = logits.size[2];
+  const Index count = ceil_div(all, voxels), rows = batch * classes;
+  require(sums.is_packed_floats({5, batch, classes}), "bad sums");
+  std::vector<PartSum> parts(rows * count);
   each_softmax(threads, voxels, logits, labels, [&](const Part& part) {
     for (Index c = 0; c < classes; ++c) {
       const float* scores = part.scores + c * part.row;
@@ -95,11 +125,14 @@ void pearson_sums(int threads, Index voxels, Array logits, AnyIndices labels, Ar
         const Vec score = keep(load(scores + i) - mean, lanes), truth = part.truth(c, i);
         hits += truth, squares += score * score, products += score * truth;
       });
-      float* to = sums.floats() + (part.sample * classes + c) * count + part.first / voxels;
-      const float results[] = {mean, lane_sum(hits), lane_sum(squares), lane_sum(products)};
-      for (int n = 0; n < 4; ++n) to[n * batch * classes * count] = results[n];
+      parts[(part.sample * classes + c) * count + part.first / voxels] = {
+          mean, lane_sum(hits), lane_sum(squares), lane_sum(products)};
     }
   });
+  double labelled = 0;
+  for (Index i = 0; i < rows; ++i)
+    labelled += join(&parts[i * count], voxels, all, sums.floats() + i, rows);
+  return labelled == batch * all;
 }
 
 void pearson_backward(int threads, Index voxels, Array logits, AnyIndices labels, Array slopes,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..backend import choose, launchers
 from ..checks import check_floating, check_same_device
-from ..precision import working_dtype
+from ..precision import cast, working_dtype
 from ..registration import register
 from . import reference
 
@@ -74,22 +74,11 @@ def _empty_sums(logits: Tensor, labels: Tensor, backend: str | None = None) -> T
 
 def _pearson_sums(logits: Tensor, labels: Tensor, backend: str | None = None) -> Tensor:
     """Means of score and truth, then their centred sums of squares and of products."""
-    kernels, (batch, classes, voxels) = _launchers(logits, labels, backend), logits.shape
-    step = kernels.part_voxels(classes)
-    parts = logits.new_empty((4, batch, classes, -(-voxels // step)), dtype=torch.float32)
-    # Of each part: the mean score, the truth's count, and sums about that mean.
-    kernels.part_sums(logits, labels, parts)
-    means, counts, squares, products = parts
-    sizes = torch.full_like(means[0, 0], step)
-    sizes[-1] = (voxels - 1) % step + 1
-    if (counts.sum(1) != sizes).any():
-        _class_numbers(labels, classes)
-    mean, count = (sizes * means).sum(2) / voxels, counts.sum(2)
-    shifts = means - mean[..., None]
-    squares, products = (squares + sizes * shifts**2).sum(2), (products + counts * shifts).sum(2)
-    truth = count * (sizes - counts).sum(2) / voxels
-    sums = [mean, count / voxels, squares, truth, products * (truth > 0)]
-    return torch.stack(sums).to(working_dtype(logits))
+    kernels = _launchers(logits, labels, backend)
+    sums = logits.new_empty(5, *logits.shape[:2], dtype=torch.float32)
+    if not kernels.sums(logits, labels, sums):
+        _class_numbers(labels, logits.shape[1])
+    return cast(sums, working_dtype(logits))
 
 
 def _context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
