@@ -24,7 +24,8 @@ struct Workspace {
   Workspace(const Layout& n, const Array& from, const Array& to) : in(n, from), out(n, to) {}
 };
 
-// A product's sums, added to those of earlier inputs if there were any.
+// A product's sums, added to those of earlier inputs if there were any. `Write` would do, but
+// takes a tenth longer with AVX2.
 struct Total {
   Rows to;
   bool begins;
@@ -131,9 +132,12 @@ class TermSums {
   }
   static Index row(Index outputs) { return is_wide(outputs) ? padded(outputs) : outputs + 1; }
 
-  // Adds the band that `w` holds.
-  void add(float* part, bool is_first) {
+  // Adds the band that `w` holds. Narrow sums fetch the `next` one meanwhile.
+  void add(float* part, bool is_first, Band next) {
     if (is_wide(outputs_)) return add_wide({part, row(outputs_)}, is_first);
+    w.lines.clear();
+    w.in.list(next, w.lines);
+    w.out.list(next, w.lines);
     auto ahead = w.lines.spread_over(TERMS * summers_[0].steps(n_.columns));
     for (int t = 0; t < TERMS; ++t)
       summers_[t].add(&shifted_[t * inputs_ * TAPS], w.out[t], n_.columns, ahead);
@@ -212,11 +216,7 @@ void weight_gradient(int threads, Index groups, bool swapped, const Array& x, co
     for (Index i = first; i < (part + 1) * bands / parts; ++i) {
       own.w.in.read(n.band(group, i), winograd::of_samples);
       own.w.out.read(n.band(group, i), winograd::of_outputs);
-      const Band next = n.band(group, std::min(i + 1, bands - 1));
-      own.w.lines.clear();
-      own.w.in.list(next, own.w.lines);
-      own.w.out.list(next, own.w.lines);
-      own.add(sums.part(group, part), i == first);
+      own.add(sums.part(group, part), i == first, n.band(group, std::min(i + 1, bands - 1)));
     }
     own.finish(sums.part(group, part));
   });
